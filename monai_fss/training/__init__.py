@@ -1,0 +1,5 @@
+"""Training of the decoder, and the making of the built-in prototype."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
