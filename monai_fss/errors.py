@@ -1,5 +1,31 @@
-"""The error that users can mend themselves."""
+"""The error that users can mend themselves, and how it is told to them."""
 
 
 class InputError(ValueError):
     """A file, folder or option cannot be used. The message is one line that names it and the cause."""
+
+
+def mendable_cause(error: BaseException | None) -> InputError | OSError | None:
+    """Find the user's or the system's error inside those that MONAI wraps around it."""
+    while error is not None and not isinstance(error, InputError | OSError):
+        error = error.__cause__
+    return error
+
+
+def one_line(error: BaseException) -> str:
+    """Say what went wrong in one printable line. An error that users cannot mend keeps its type's name."""
+    cause = mendable_cause(error)
+    if cause is None:
+        while error.__cause__ is not None:
+            error = error.__cause__
+        text = f"{type(error).__name__}: {error}"
+    elif isinstance(cause, OSError) and cause.strerror:
+        text = f"{cause.filename}: {cause.strerror}" if cause.filename else cause.strerror
+    else:
+        text = str(cause)
+    return printable(text)
+
+
+def printable(text: str) -> str:
+    """Escape the line breaks and terminal controls that a file's name may hold."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

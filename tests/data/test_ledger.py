@@ -1,0 +1,67 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from monai_fss.data.ledger import LEDGER_FOLDER, Ledger
+from monai_fss.errors import InputError
+
+
+def write(ledger, text, name="masks/a.txt"):
+    with ledger.write(name, {"text": text}) as path:
+        path.write_text(text)
+
+
+def test_own_files_are_replaced_and_their_notes_kept(tmp_path):
+    write(Ledger(tmp_path), "one")
+    write(Ledger(tmp_path), "two")
+    assert (tmp_path / "masks/a.txt").read_text() == "two"
+    assert list(Ledger(tmp_path).all_notes()) == [("masks/a.txt", {"text": "two"})]
+
+
+@pytest.mark.parametrize(("written_first", "cause"), [(True, "was changed"), (False, "not written by")])
+def test_others_work_is_replaced_only_when_asked(tmp_path, written_first, cause):
+    ledger = Ledger(tmp_path)
+    if written_first:
+        write(ledger, "one", "a.txt")
+    (tmp_path / "a.txt").write_text("own")
+    with pytest.raises(InputError, match=cause):
+        write(ledger, "two", "a.txt")
+    ledger.discard("a.txt")
+    assert (tmp_path / "a.txt").read_text() == "own"
+    write(Ledger(tmp_path, overwrite=True), "two", "a.txt")
+    assert (tmp_path / "a.txt").read_text() == "two"
+
+
+def test_a_file_whose_record_was_lost_is_adopted_if_it_is_the_same(tmp_path):
+    write(Ledger(tmp_path), "one")
+    shutil.rmtree(tmp_path / LEDGER_FOLDER)
+    write(Ledger(tmp_path), "one")
+    assert Ledger(tmp_path).is_intact("masks/a.txt")
+
+
+@pytest.mark.parametrize("renames_done", [0, 1])
+def test_a_write_that_stops_half_way_never_blocks_the_next(tmp_path, monkeypatch, renames_done):
+    ledger = Ledger(tmp_path)
+    write(ledger, "one")
+    renames = iter([Path.replace] * renames_done)
+    with monkeypatch.context() as patch, pytest.raises(IndexError):
+        patch.setattr(Path, "replace", lambda old, new: next(renames, lambda *_: [].pop())(old, new))
+        write(ledger, "two")
+    assert not (tmp_path / "masks/a.txt").exists()
+    write(ledger, "three")
+    assert ledger.is_intact("masks/a.txt")
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with Ledger(tmp_path).exclusive(), pytest.raises(InputError, match="another run"), Ledger(tmp_path).exclusive():
+        pass
+
+
+def test_a_version_1_record_opens(tmp_path):
+    ledger = Ledger(tmp_path)
+    (tmp_path / "a").write_bytes(b"a")
+    digest = "ca978112ca1bbdcafac231b39a23dc4da786eff8147c4e72b9807785afee48bb"
+    record = f'{{"version": 1, "name": "a", "digest": "{digest}", "notes": {{}}}}'
+    (tmp_path / LEDGER_FOLDER / "records" / f"{digest[:32]}.json").write_text(record)
+    assert ledger.is_intact("a")
