@@ -1,0 +1,88 @@
+"""From the network's small logits to a mask on the source image.
+
+All of it is NumPy and Pillow, which run beside the network in other threads without taking its cores.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+from scipy import ndimage
+from scipy.special import expit, logit
+
+CERTAIN = 6.0  # the logit given to what the clean-up decides
+
+
+def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
+    """In each slice, keep a flagged label's strongest component and fill its holes.
+
+    Args:
+        logits: (L, h, w) or (L, h, w, D).
+        single_object: (L,) flags. A hole that holds another label is not filled.
+    """
+    cleaned = np.array(np.asarray(logits), dtype=np.float32)
+    flagged = np.flatnonzero(np.asarray(single_object))
+    for planes in _slices(cleaned):
+        for label in flagged:
+            _keep_one_object(planes, label)
+    return cleaned
+
+
+def restore_mask(logits: ArrayLike, shape: Sequence[int], values: Sequence[int] = (1,)) -> np.ndarray:
+    """Return the (D, H, W) mask that (L, h, w) or (L, h, w, D) logits stand for.
+
+    The logits are enlarged before they are cut, so that outlines are smooth. A pixel is an object where the labels'
+    probabilities sum to over a half, and takes the entry of ``values`` for the likeliest.
+    """
+    mask = np.zeros(shape, np.min_scalar_type(max(values)))
+    for planes, target in zip(_slices(np.asarray(logits, dtype=np.float32)), mask, strict=True):
+        objectness = _objectness(planes)
+        for box in ndimage.find_objects((objectness > 0).view(np.uint8)):
+            rows, columns = map(_enlarge_span, box, objectness.shape, target.shape)
+            window = target[rows, columns]
+            window[:] = values[0]
+            if len(values) > 1:
+                enlarged = [_enlarge(plane, rows, columns, target.shape) for plane in planes]
+                window[:] = np.take(values, np.argmax(enlarged, axis=0))
+            window *= _enlarge(objectness, rows, columns, target.shape) > 0
+    return mask
+
+
+def _slices(logits: np.ndarray) -> np.ndarray:
+    """View logits as (D, L, h, w)."""
+    return logits[None] if logits.ndim == 3 else np.moveaxis(logits, -1, 0)
+
+
+def _objectness(planes: np.ndarray) -> np.ndarray:
+    """The logit of "any label"."""
+    return planes[0] if len(planes) == 1 else logit(expit(planes).sum(axis=0).clip(1e-6, 1 - 1e-6))
+
+
+def _keep_one_object(planes: np.ndarray, label: int) -> None:
+    objects = _objectness(planes) > 0
+    components, count = ndimage.label(objects & (planes.argmax(axis=0) == label))
+    if count == 0:
+        return
+    strength = np.bincount(components.ravel(), expit(planes[label]).ravel())[1:]
+    kept = components == strength.argmax() + 1
+    planes[label][(components > 0) & ~kept] = -CERTAIN
+    planes[label][ndimage.binary_fill_holes(kept) & (_objectness(planes) <= 0)] = CERTAIN
+
+
+def _enlarge_span(span: slice, small: int, large: int) -> slice:
+    """The pixels of the large grid that a span of the small one can reach."""
+    return slice(max((span.start - 1) * large // small, 0), min((span.stop + 1) * large // small + 1, large))
+
+
+def _enlarge(plane: np.ndarray, rows: slice, columns: slice, shape: Sequence[int]) -> np.ndarray:
+    """One window of the plane as it would be at ``shape``: most of a large photograph is background."""
+    (height, width), (full_height, full_width) = plane.shape, shape
+    box = (
+        columns.start * width / full_width,
+        rows.start * height / full_height,
+        columns.stop * width / full_width,
+        rows.stop * height / full_height,
+    )
+    size = (columns.stop - columns.start, rows.stop - rows.start)
+    return np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR, box))
