@@ -1,0 +1,3 @@
+from .metrics import MeanDSC as MeanDSC
+from .metrics import MeanHammoud as MeanHammoud
+from .metrics import MeanXOR as MeanXOR

@@ -1,4 +1,4 @@
-"""Segmentation metrics. They know tensors only."""
+"""Segmentation metrics. They know tensors and arrays only."""
 
 import lazy_loader
 

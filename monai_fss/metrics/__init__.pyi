@@ -1,0 +1,9 @@
+from .overlap import Confusion as Confusion
+from .overlap import DSCMetric as DSCMetric
+from .overlap import HammoudMetric as HammoudMetric
+from .overlap import XORMetric as XORMetric
+from .overlap import compute_dsc as compute_dsc
+from .overlap import compute_hammoud as compute_hammoud
+from .overlap import compute_xor as compute_xor
+from .size import measure as measure
+from .surface import compute_hd95 as compute_hd95

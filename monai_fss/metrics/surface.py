@@ -1,0 +1,43 @@
+"""The edges of masks, and the distance between them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial import KDTree
+
+
+def edge(mask: np.ndarray) -> np.ndarray:
+    """The pixels of a bool mask that share a side with the background or with the frame."""
+    padded = np.pad(mask, 1)
+    inside = mask.copy()
+    for axis in range(mask.ndim):
+        for shift in (slice(None, -2), slice(2, None)):
+            inside &= padded[tuple(shift if other == axis else slice(1, -1) for other in range(mask.ndim))]
+    return mask ^ inside
+
+
+def diagonal(shape: Sequence[int], spacing: Sequence[float] | None = None) -> float:
+    """The longest distance between two pixels of an image."""
+    return math.hypot(*((np.array(shape) - 1) * (spacing or 1)))
+
+
+def compute_hd95(predicted: np.ndarray, true: np.ndarray, spacing: Sequence[float] | None = None) -> float:
+    """The 95th-percentile Hausdorff distance between two bool masks, 2D or 3D, in the unit of ``spacing``.
+
+    It equals MONAI's ``compute_hausdorff_distance(percentile=95)``, which spends most of its time on cropping and
+    erosion. Where that has no finite value, this gives 0 for two empty masks and the image's diagonal for one, so
+    that a miss counts against a mean and does not drop out of it.
+    """
+    ours, theirs = (
+        np.column_stack(np.unravel_index(np.flatnonzero(edge(mask)), mask.shape)) * (spacing or 1.0)
+        for mask in (predicted, true)
+    )
+    if not len(ours) or not len(theirs):
+        return diagonal(true.shape, spacing) if len(ours) or len(theirs) else 0.0
+    return max(_directed_95(ours, theirs), _directed_95(theirs, ours))
+
+
+def _directed_95(points: np.ndarray, targets: np.ndarray) -> float:
+    distances, _ = KDTree(targets, leafsize=32, balanced_tree=False).query(points)
+    return float(np.percentile(distances, 95))
