@@ -1,5 +1,9 @@
 """The error that users can mend themselves, and how it is told to them."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class InputError(ValueError):
     """A file, folder or option cannot be used. The message is one line that names it and the cause."""
@@ -10,6 +14,28 @@ def mendable_cause(error: BaseException | None) -> InputError | OSError | None:
     while error is not None and not isinstance(error, InputError | OSError):
         error = error.__cause__
     return error
+
+
+@contextmanager
+def unwrapped_errors() -> Iterator[None]:
+    """Raise such an error itself, so that callers can catch it by its type."""
+    try:
+        yield
+    except RuntimeError as error:
+        if cause := mendable_cause(error):
+            raise cause from cause.__cause__
+        raise
+
+
+def report_failure(error: BaseException) -> bool:
+    """Print one line for an error that users can mend, and say whether it was one."""
+    if isinstance(error, KeyboardInterrupt):
+        print("monai-fss: interrupted", file=sys.stderr)
+    elif mendable_cause(error):
+        print(f"monai-fss: error: {one_line(error)}", file=sys.stderr)
+    else:
+        return False
+    return True
 
 
 def one_line(error: BaseException) -> str:
