@@ -1,12 +1,28 @@
 """The frozen encoder."""
 
+import functools
+import hashlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
-import timm
 import torch
 from torch import Tensor, nn
 
+from monai_fss.errors import InputError
+from monai_fss.networks import int8
+from monai_fss.networks.backbone import Backbone
+from monai_fss.networks.engine import engine_serves, is_exporting, run_compiled, source_digest
+
 DEFAULT_BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"
+ENGINE_SIZE = 224
+
+# Known without loading the default backbone, which a start from the cache never does.
+_DEFAULT_CHANNELS = 384
+_DEFAULT_SHA256 = "dca70548ecd7b03ffba6172c4db403014511b5ee6073f9fca72ba9e6e602a25d"
+
+_loading = threading.Lock()
 
 
 def unit_rgb(images: Tensor) -> Tensor:
@@ -16,25 +32,82 @@ def unit_rgb(images: Tensor) -> Tensor:
 
 
 class PyramidEncoder(nn.Module):
-    """Four levels of features from a frozen timm backbone, which stays out of ``state_dict``."""
+    """Four levels of features from a frozen timm backbone, which stays out of ``state_dict``.
 
-    def __init__(self, backbone: str = DEFAULT_BACKBONE, weights: str | Path | None = None) -> None:
+    The levels are the last four stages of a convolutional network, or four evenly spaced blocks of a transformer.
+    The backbone loads when it is first needed, and follows the images to their device. CUDA runs it in fp16.
+
+    Args:
+        backbone: a timm model name.
+        weights: a local copy of that model's weights. Without one they come from the Hugging Face hub, once.
+        fast: on an x86 CPU, run the default backbone at 224 px in int8 through OpenVINO. ``False`` gives fp32 torch.
+
+    Attributes:
+        fingerprint: changes with the backbone and with the content of its weights.
+    """
+
+    def __init__(self, backbone: str = DEFAULT_BACKBONE, weights: str | Path | None = None, fast: bool = True) -> None:
         super().__init__()
-        overlay = {"file": str(weights)} if weights else None
-        options = {"img_size": 224, "dynamic_img_size": True} if backbone.startswith("vit") else {}
-        model = timm.create_model(backbone, pretrained=True, pretrained_cfg_overlay=overlay, **options)
-        self._model = [model.eval().requires_grad_(False)]
-        stages = len(model.feature_info)
-        self._vit = stages > 5
-        self._indices = [stages * (i + 1) // 4 - 1 for i in range(4)] if self._vit else list(range(stages - 4, stages))
-        self.channels = [model.feature_info[i]["num_chs"] for i in self._indices]
+        self.backbone = backbone
+        self.weights = Path(weights).expanduser().absolute() if weights else None
+        self.fast = fast
+        published = _DEFAULT_SHA256 if backbone == DEFAULT_BACKBONE else "published"
+        self.fingerprint = f"{backbone}:{_sha256(self.weights) if self.weights else published}"
+        self._loaded: list[Backbone] = []  # in a list, where nn.Module does not register it
 
-    @torch.no_grad()
+    @property
+    def channels(self) -> list[int]:
+        """The channels of each level, shallowest first."""
+        return [_DEFAULT_CHANNELS] * 4 if self.backbone == DEFAULT_BACKBONE else self._backbone().channels
+
+    def uses_engine(self, images: Tensor) -> bool:
+        """Whether these images take the CPU's fast path."""
+        return (
+            self.fast
+            and engine_serves(images)
+            and self.backbone == DEFAULT_BACKBONE
+            and images.shape[2:] == (ENGINE_SIZE, ENGINE_SIZE)
+        )
+
     def forward(self, images: Tensor) -> list[Tensor]:
-        model = self._model[0].to(images.device)
-        mean, std = (torch.tensor(model.pretrained_cfg[k], device=images.device).view(3, 1, 1) for k in ("mean", "std"))
-        with torch.autocast(images.device.type, torch.bfloat16):
-            levels = model.forward_intermediates(
-                (unit_rgb(images) - mean) / std, indices=self._indices, norm=True, intermediates_only=True
-            )
-        return [level.float() for level in levels]
+        """Map (B, 1 or 3, H, W) images, uint8 or float in [0, 1], to four fp32 (B, C, h, w) levels."""
+        if not is_exporting() and (images.ndim != 4 or images.shape[1] not in (1, 3)):
+            raise ValueError(f"images must be (B, 1 or 3, H, W), not {tuple(images.shape)}")
+        images = unit_rgb(images.detach() if is_exporting() else images.detach().as_subclass(Tensor))
+        if self.uses_engine(images):
+            return run_compiled(f"{self.fingerprint} {_definition()}", self._quantised, [images], bf16=True)
+        backbone = self._backbone()
+        if backbone.mean.device != images.device:
+            backbone.to(images.device)
+        if not images.is_cuda:
+            return [level.float() for level in backbone(images)]
+        with torch.autocast("cuda", torch.float16):
+            return [level.float() for level in backbone(images)]
+
+    def _backbone(self) -> Backbone:
+        with _loading:
+            if not self._loaded:
+                load = functools.partial(Backbone, self.backbone, self.weights)
+                if is_exporting():  # an exporter records all that its own thread does, loading included
+                    with ThreadPoolExecutor(1) as thread:
+                        self._loaded.append(thread.submit(load).result())
+                else:
+                    self._loaded.append(load())
+        return self._loaded[0]
+
+    def _quantised(self) -> nn.Module:
+        backbone = Backbone(self.backbone, self.weights)
+        return int8.quantise(backbone, int8.calibration_images(8, ENGINE_SIZE), backbone.model.num_prefix_tokens)
+
+
+@functools.cache
+def _definition() -> str:
+    return f"{version('timm')} {source_digest(__name__, Backbone.__module__, int8.__name__)}"
+
+
+def _sha256(weights: Path) -> str:
+    try:
+        with weights.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read the encoder weights {weights}: {error.strerror}.") from error

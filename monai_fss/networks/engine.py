@@ -1,0 +1,171 @@
+"""The CPU's fast path: a torch module, traced once, compiled by OpenVINO and kept in the user's cache."""
+
+import functools
+import hashlib
+import io
+import logging
+import os
+import platform
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from monai_fss.cache import cached_bytes
+
+logger = logging.getLogger(__name__)
+
+_lock = threading.RLock()
+_compiled: dict[tuple[str, int, int], Any] = {}
+
+
+def is_exporting() -> bool:
+    """Whether torch is recording this call as a graph."""
+    return torch.jit.is_tracing() or torch.compiler.is_compiling()
+
+
+def engine_serves(images: Tensor) -> bool:
+    """Whether :func:`run_compiled` can stand in for torch on these images."""
+    return (
+        not is_exporting()
+        and images.device.type == "cpu"
+        and len(images) > 0
+        and platform.machine().lower() in ("x86_64", "amd64")
+        and _runtime_process() == os.getpid()  # OpenVINO's threads do not survive a fork
+    )
+
+
+def source_digest(*modules: str) -> str:
+    """A digest of the named modules' code, for a key that must change with it."""
+    digest = hashlib.sha256()
+    for name in sorted(set(modules)):
+        digest.update(Path(str(sys.modules[name].__file__)).read_bytes())
+    return digest.hexdigest()
+
+
+def run_compiled(
+    key: str,
+    define: Callable[[], nn.Module],
+    batched: Sequence[Tensor],
+    shared: Sequence[Tensor] = (),
+    bf16: bool = False,
+) -> list[Tensor]:
+    """Compute ``define()(*batched, *shared)``, a tuple of tensors, one image at a time.
+
+    One image gets all of torch's threads; a batch gets one thread for each image, side by side. Thread-safe.
+
+    Args:
+        key: changes whenever the module's code or weights do.
+        define: makes the module. It is called only when the cache lacks it.
+        batched: inputs with a row for each image.
+        shared: inputs that every image gets whole.
+        bf16: let a CPU that has bf16 use it in place of fp32.
+    """
+    count, threads = len(batched[0]), torch.get_num_threads()
+    example = (*(tensor[:1] for tensor in batched), *shared)
+    key = f"{key} {bf16} {[(tensor.dtype, tensor.shape) for tensor in example]}"
+    streams = 1 if count == 1 or 2 * count < threads else threads
+    with _lock:
+        if (key, streams, threads) not in _compiled:
+            _compiled[key, streams, threads] = _load(key, define, example, _settings(streams, threads, bf16))
+    model = _compiled[key, streams, threads]
+
+    openvino = _openvino()
+    batched_arrays = [tensor.detach().contiguous().numpy() for tensor in batched]
+    shared_arrays = [tensor.detach().contiguous().numpy() for tensor in shared]
+    outputs = [torch.empty(count, *list(port.shape)[1:], dtype=torch.float32) for port in model.outputs]
+    requests = [model.create_infer_request() for _ in range(count)]
+    try:
+        for row, request in enumerate(requests):
+            for port, array in enumerate([*(array[row : row + 1] for array in batched_arrays), *shared_arrays]):
+                request.set_input_tensor(port, openvino.Tensor(array, shared_memory=True))
+            for port, output in enumerate(outputs):
+                request.set_output_tensor(port, openvino.Tensor(output.numpy()[row : row + 1], shared_memory=True))
+            request.start_async()
+    finally:
+        for request in requests:  # even when interrupted: they write into memory that is about to be freed
+            request.wait()
+    return outputs
+
+
+@functools.cache
+def _runtime_process() -> int:
+    """The process that first asked for the engine."""
+    return os.getpid()
+
+
+@functools.cache
+def _openvino() -> ModuleType:
+    """Import OpenVINO without its converter tool, which reports to its makers as soon as it is imported."""
+    converter = "openvino.tools.ovc"
+    if "openvino" not in sys.modules:
+        sys.modules[converter] = None  # type: ignore[assignment]
+        try:
+            import openvino
+        finally:
+            del sys.modules[converter]
+    import openvino
+
+    return openvino
+
+
+@functools.cache
+def _core() -> Any:
+    return _openvino().Core()
+
+
+def _settings(streams: int, threads: int, bf16: bool) -> dict[str, object]:
+    has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return {
+        "NUM_STREAMS": str(streams),
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "bf16" if bf16 and has_bf16 else "f32",
+        "ENABLE_CPU_PINNING": False,  # pinned, two processes would crowd onto the same cores
+    }
+
+
+def _load(key: str, define: Callable[[], nn.Module], example: tuple[Tensor, ...], settings: dict[str, object]) -> Any:
+    core = _core()
+
+    def compile_module() -> bytes:
+        logger.info("Compiling the network for this CPU. This is done once.")
+        stream = io.BytesIO()
+        core.compile_model(_convert(define, example), "CPU", settings).export_model(stream)
+        return stream.getvalue()
+
+    # A compiled model suits one kind of CPU, and machines may share a home folder.
+    cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+    software = [version("torch"), _openvino().__version__, source_digest(__name__)]
+    compiled = cached_bytes(f"{key} {cpu} {os.environ.get('ONEDNN_MAX_CPU_ISA')} {software}", compile_module)
+    return core.import_model(io.BytesIO(compiled), "CPU", settings)
+
+
+def _convert(define: Callable[[], nn.Module], example: tuple[Tensor, ...]) -> Any:
+    """Trace the module into an OpenVINO graph of fixed shapes."""
+    openvino = _openvino()
+    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+
+    with warnings.catch_warnings(), torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        warnings.simplefilter("ignore")  # the tracer warns of every shape that it fixes
+        example = tuple(tensor.detach().clone() for tensor in example)
+        traced = torch.jit.trace(define().eval(), example, check_trace=False)
+        frontend = openvino.frontend.FrontEndManager().load_by_framework("pytorch")
+        decoder = TorchScriptPythonDecoder(traced, example_input=example)  # the frontend keeps no reference to it
+        graph = frontend.convert(frontend.load(decoder))
+    for parameter, tensor in zip(graph.get_parameters(), example, strict=True):
+        parameter.set_element_type(openvino.Type(tensor.numpy().dtype))
+        parameter.set_partial_shape(openvino.PartialShape(list(tensor.shape)))
+    for node in graph.get_ordered_ops():
+        if node.get_type_name() == "FakeQuantize":
+            # OpenVINO picks int8 kernels only where the range is a literal, and its tracer leaves a formula.
+            for port, limit in enumerate((0, 255, 0, 255), start=1):
+                node.input(port).replace_source_output(openvino.opset13.constant(limit, openvino.Type.f32).output(0))
+    graph.validate_nodes_and_infer_types()
+    return graph
