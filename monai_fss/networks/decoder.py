@@ -1,0 +1,115 @@
+"""The default decoder: four CLKA / MS-AG blocks on the query's response to the prototype."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize
+from monai_fss.networks.evidence import AFFINITIES, Evidence, standardise
+from monai_fss.networks.prototype import READOUTS, RIDGES
+from monai_fss.networks.sums import CELLS
+
+VOTES = 8  # channels that one block passes to the next through the query's own similarities
+
+
+class TokenVote(nn.Module):
+    """Average maps over the tokens that resemble each token, broadly and narrowly."""
+
+    channels = 2 * AFFINITIES * VOTES
+
+    def __init__(self, in_channels: int) -> None:
+        super().__init__()
+        self.values = nn.Conv2d(in_channels, VOTES, 1)
+
+    def forward(self, maps: Tensor, attention: Tensor) -> Tensor:
+        values = self.values(maps).flatten(2)[:, None]  # (B, 1, VOTES, tokens)
+        return (values @ attention.transpose(2, 3)).flatten(1, 2).unflatten(2, maps.shape[2:])
+
+
+class ColourVote(nn.Module):
+    """Average maps over the pixels that look like each pixel, by way of a learned soft histogram."""
+
+    def __init__(self, in_channels: int, look_channels: int, bins: int = 16) -> None:
+        super().__init__()
+        self.values = nn.Conv2d(in_channels, VOTES, 1)
+        self.bins = nn.Conv2d(look_channels, bins, 1)
+
+    def forward(self, maps: Tensor, look: Tensor) -> Tensor:
+        values = resize(self.values(maps), list(look.shape[2:])).flatten(2)  # (B, VOTES, pixels)
+        membership = self.bins(look).flatten(2).softmax(1)  # (B, bins, pixels)
+        means = values @ membership.transpose(1, 2) / (membership.sum(2)[:, None] + 1)
+        return (means @ membership).unflatten(2, look.shape[2:])
+
+
+class FewShotDecoder(nn.Module):
+    """Turn :class:`Evidence` into logits, at seven times the size of the token grid, each label on its own.
+
+    Args:
+        widths: channels of the four blocks, deepest first.
+    """
+
+    def __init__(self, widths: Sequence[int] = (64, 64, 32, 16)) -> None:
+        super().__init__()
+        if len(widths) != 4:
+            raise ValueError(f"the decoder has four blocks, so it needs four widths, not {len(widths)}")
+        look = 16
+        coarse = RIDGES + READOUTS + 2
+        self.fine_look = nn.Sequential(conv_norm_act(3, look, 3, 2), conv_norm_act(look, look, 1))
+        self.middle_look = conv_norm_act(look, look, 3, 2)
+        self.token_votes = nn.ModuleList([TokenVote(coarse), TokenVote(widths[0])])
+        self.colour_votes = nn.ModuleList([ColourVote(widths[1], look), ColourVote(widths[2], look)])
+        self.blocks = nn.ModuleList(
+            [
+                DecoderBlock(coarse + TokenVote.channels, look + 4 * AFFINITIES, widths[0], None),
+                DecoderBlock(coarse + TokenVote.channels, look + 4 * AFFINITIES, widths[1], widths[0]),
+                DecoderBlock(2 + VOTES, look, widths[2], widths[1]),
+                DecoderBlock(2 + VOTES, look, widths[3], widths[2]),
+            ]
+        )
+        self.head = nn.Conv2d(widths[3], 4, 3, padding=1)
+        # An untrained decoder answers with the main response.
+        nn.init.zeros_(self.head.weight)
+
+    def forward(self, evidence: Evidence) -> Tensor:
+        """Return (B, L, 112, 112) logits for the 16 x 16 grid."""
+        batch, labels = evidence.responses.shape[:2]
+
+        def for_each_label(shared: Tensor) -> Tensor:
+            return shared[:, None].expand(-1, labels, -1, -1, -1).flatten(0, 1)
+
+        responses = evidence.responses.flatten(0, 1)
+        grid = list(responses.shape[2:])
+        context = evidence.context.flatten(0, 1)[..., None, None].expand(-1, -1, *grid)
+        coarse = torch.cat([responses[:, :RIDGES], standardise(responses, 0.01), context], 1)
+        main = F.pixel_shuffle(responses[:, : CELLS**2], CELLS)
+        main_pair = torch.cat([main, standardise(main, 0.01)], 1)
+
+        fine = self.fine_look(evidence.picture)
+        middle = self.middle_look(fine)
+        deep = for_each_label(torch.cat([resize(middle, grid), _to_neighbours(evidence.affinity, grid)], 1))
+        attention = for_each_label(torch.cat([5 * evidence.affinity, 15 * evidence.affinity], 1).softmax(3))
+
+        path = self.blocks[0](torch.cat([coarse, self.token_votes[0](coarse, attention)], 1), deep)
+        path = self.blocks[1](torch.cat([coarse, self.token_votes[1](path, attention)], 1), deep, path)
+        for index, shared in enumerate((middle, fine)):
+            look = for_each_label(shared)
+            guide = torch.cat([resize(main_pair, list(look.shape[2:])), self.colour_votes[index](path, look)], 1)
+            path = self.blocks[2 + index](guide, look, path)
+        logits = F.pixel_shuffle(self.head(path), 2)
+        logits = logits + 2 * resize(main, list(logits.shape[2:]))
+        return logits.reshape(batch, labels, logits.shape[2], logits.shape[3])
+
+
+def _to_neighbours(affinity: Tensor, grid: list[int]) -> Tensor:
+    """Return each token's affinity with its four neighbours, (B, 4 * AFFINITIES, g, g). It is low across an edge."""
+    height, width = grid
+    rows = torch.arange(height, device=affinity.device)[:, None]
+    columns = torch.arange(width, device=affinity.device)
+    steps = ((-1, 0), (1, 0), (0, -1), (0, 1))
+    neighbours = [
+        (rows + down).clamp(0, height - 1) * width + (columns + right).clamp(0, width - 1) for down, right in steps
+    ]
+    pairs = (rows * width + columns) * height * width + torch.stack(neighbours)
+    return affinity.flatten(2).index_select(2, pairs.flatten()).reshape(-1, 4 * AFFINITIES, height, width)

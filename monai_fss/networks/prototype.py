@@ -1,0 +1,119 @@
+"""The hierarchical prototype: linear read-outs of a query's tokens, solved from its supports' sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import fields
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from monai_fss.networks.sums import CELLS, SupportSums
+
+LEVELS = 4
+RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level
+READOUTS = RIDGES + 2 * LEVELS  # then the cosines to each level's mean object and mean background
+MAIN_PENALTY = 0.09 / 256
+LEVEL_PENALTY = 0.3 / 256
+SINGLE_SHARE = 0.8
+ALIKE_COSINE = 0.6
+
+
+class Prototype(nn.Module):
+    """What a query is compared with. Its size, and a query's cost, do not depend on the number of supports.
+
+    The buffers hold the read-outs and the sums that they were solved from, so that more supports can be added.
+    A new one is blank: it finds nothing until weights are loaded into it. Make others with :meth:`from_sums`.
+
+    Args:
+        channels: channels of the encoder's four levels.
+        labels: number of labels.
+    """
+
+    readout: Tensor  # (L, READOUTS, D)
+    offset: Tensor  # (L, READOUTS)
+    context: Tensor  # (L, 2): how many supports there were, and how much of them the label covered
+    centre: Tensor  # (D,) the supports' mean direction in the last level
+    single_object: Tensor  # (L,) whether the supports' masks were one piece with no hole
+
+    def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
+        super().__init__()
+        size = sum(channels)
+        self.register_buffer("readout", torch.zeros(labels, READOUTS, size))
+        self.register_buffer("offset", -torch.ones(labels, READOUTS))
+        self.register_buffer("context", torch.zeros(labels, 2))
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("single_object", torch.zeros(labels, dtype=torch.bool))
+        shapes = {"weight": (), "x": (size,), "y": (labels, CELLS**2), "xy": (labels, CELLS**2, size)}
+        for name, shape in {**shapes, "present": (labels,), "single": (labels,)}.items():
+            self.register_buffer(f"sum_{name}", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("sum_xx", torch.zeros(size * (size + 1) // 2))
+        self.register_buffer("sum_channels", torch.tensor(list(channels)))
+
+    @classmethod
+    def from_sums(cls, sums: SupportSums, keep_sums: bool = True) -> Prototype:
+        """Solve the read-outs. Without ``keep_sums`` that is quicker, but the result cannot be added to or saved."""
+        if sums.images <= 0:
+            raise ValueError("a prototype needs at least one support")
+        prototype = cls(sums.channels.tolist(), len(sums.y))
+        solved = _solve(sums)
+        stored = sums.to_tensors() if keep_sums else {}
+        for name, tensor in solved.items():
+            setattr(prototype, name, tensor)
+        for name, tensor in stored.items():
+            setattr(prototype, f"sum_{name}", tensor.to(sums.x.device, copy=True))
+        return prototype
+
+    @property
+    def sums(self) -> SupportSums:
+        """The sums that this was solved from."""
+        return SupportSums.from_tensors({f.name: self.get_buffer(f"sum_{f.name}") for f in fields(SupportSums)})
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """Map (B, tokens, D) hypercolumns to their (B, L, READOUTS, tokens) responses."""
+        responses = F.linear(tokens, self.readout.flatten(0, 1), self.offset.flatten())
+        return responses.transpose(1, 2).unflatten(1, (-1, READOUTS))
+
+    def likeness(self, tokens: Tensor) -> Tensor:
+        """Return how like the supports each image is, (B,) in [0, 1]. Under 0.5 is unlike."""
+        last = tokens.mean(1) * (self.centre != 0)
+        return torch.sigmoid(20 * (F.normalize(last, dim=1) @ self.centre - ALIKE_COSINE))
+
+
+def _solve(sums: SupportSums) -> dict[str, Tensor]:
+    count = sums.images
+    mean_x, mean_y, mean_xy = sums.x / count, sums.y / count, sums.xy / count
+    covariance = torch.addr(sums.xx, mean_x, mean_x, beta=1 / count, alpha=-1).float()
+    cross = 2 * (mean_xy - mean_y[..., None] * mean_x).float()  # with the mask in +-1
+    area, object_x = mean_y.mean(1), mean_xy.mean(1)
+    edges = [0, *sums.channels.cumsum(0).tolist()]
+
+    def ridge(part: slice, targets: Tensor, penalty: float) -> Tensor:
+        system = covariance[part, part].clone()
+        system.diagonal().add_(penalty / math.sqrt(count))
+        flat = targets[..., part].flatten(0, -2)
+        return torch.cholesky_solve(flat.T, torch.linalg.cholesky_ex(system).L).T.reshape(targets[..., part].shape)
+
+    readout = covariance.new_zeros(len(area), READOUTS, len(mean_x))
+    deep = slice(edges[1], None)
+    readout[:, : CELLS**2, deep] = ridge(deep, cross, MAIN_PENALTY)
+    for level in range(LEVELS):
+        part = slice(edges[level], edges[level + 1])
+        readout[:, CELLS**2 + level, part] = ridge(part, cross.mean(1), LEVEL_PENALTY)
+        # The floor keeps what rounding leaves of a removed support from becoming a direction.
+        readout[:, RIDGES + level, part] = F.normalize(object_x[:, part], dim=1, eps=1e-6)
+        readout[:, RIDGES + LEVELS + level, part] = F.normalize((mean_x - object_x)[:, part], dim=1, eps=1e-6)
+    offset = readout.new_zeros(len(area), READOUTS)
+    mean_target = 2 * torch.cat([mean_y, area[:, None].expand(-1, LEVELS)], 1) - 1
+    offset[:, :RIDGES] = mean_target.float() - readout[:, :RIDGES] @ mean_x.float()
+    centre = torch.zeros_like(mean_x)
+    centre[edges[-2] :] = F.normalize(mean_x[edges[-2] :], dim=0)
+    return {
+        "readout": readout,
+        "offset": offset,
+        "context": torch.stack([torch.full_like(area, max(count, 1) ** -0.5), area.clamp(min=0).sqrt()], 1).float(),
+        "centre": centre.float(),
+        "single_object": (sums.single >= SINGLE_SHARE * sums.present) & (sums.present > 1e-6),
+    }

@@ -1,0 +1,79 @@
+"""The whole network."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from monai_fss.networks.decoder import FewShotDecoder
+from monai_fss.networks.encoder import PyramidEncoder, unit_rgb
+from monai_fss.networks.evidence import gather_evidence
+from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.sums import SupportSums
+from monai_fss.networks.views import SUPPORT_SIZE, support_views, to_input_size
+
+__all__ = ["SUPPORT_SIZE", "FewShotSegNet", "Prediction"]
+
+
+class Prediction(NamedTuple):
+    """The network's answer for B images and L labels."""
+
+    logits: Tensor  # (B, L, s, s), each label against the rest
+    likeness: Tensor  # (B,) in [0, 1]; under 0.5, the image is unlike the supports
+
+
+class FewShotSegNet(nn.Module):
+    """A frozen encoder, a prototype and a decoder. The ``state_dict`` holds the last two.
+
+    Images are (B, 1 or 3, 224, 224), uint8 or float in [0, 1]. To segment something else, replace the prototype::
+
+        network.prototype = Prototype.from_sums(network.summarise(images, masks))
+    """
+
+    def __init__(self, encoder: PyramidEncoder | None = None, decoder: FewShotDecoder | None = None) -> None:
+        super().__init__()
+        self.encoder = PyramidEncoder() if encoder is None else encoder
+        self.decoder = FewShotDecoder() if decoder is None else decoder
+        self.prototype = Prototype(self.encoder.channels)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Return (B, L, 112, 112) logits."""
+        return self.predict(images).logits
+
+    def predict(self, images: Tensor) -> Prediction:
+        """Return the logits, and how like the supports each image is."""
+        return self.decode(self.encoder(images), images)
+
+    def decode(self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype | None = None) -> Prediction:
+        """Predict from the encoder's ``levels`` of ``images``, by the network's prototype unless one is given."""
+        evidence, likeness = gather_evidence(levels, images, self.prototype if prototype is None else prototype)
+        return Prediction(self.decoder(evidence), likeness)
+
+    @torch.no_grad()
+    def summarise(self, images: Tensor, masks: Tensor, augment: bool = True) -> SupportSums:
+        """Sum N supports: (N, 1 or 3, S, S) images, best at ``SUPPORT_SIZE``, and (N, L, S, S) masks in [0, 1].
+
+        With ``augment``, each is also seen zoomed and turned. Equal supports give equal sums, so one can be taken out.
+        """
+        device = self.prototype.readout.device
+        images, masks = images.to(device), masks.to(device, torch.float32)
+        shapes = (F.adaptive_avg_pool2d(masks, 112) > 0.5).cpu().numpy()
+        single = torch.tensor([[_is_one_piece(label) for label in shape] for shape in shapes])
+        views, targets = (
+            support_views(images, masks) if augment else (to_input_size(unit_rgb(images)), to_input_size(masks))
+        )
+        present = torch.from_numpy(shapes.any((2, 3))).sum(0)
+        return SupportSums.of_views(self.encoder(views), targets, present, single.sum(0), len(images))
+
+
+def _is_one_piece(mask: np.ndarray) -> bool:
+    """Whether keeping the largest piece and filling its holes would leave the mask nearly as it is."""
+    pieces, count = ndimage.label(mask)
+    if count == 0:
+        return False
+    cleaned = ndimage.binary_fill_holes(pieces == 1 + np.bincount(pieces.ravel())[1:].argmax())
+    return bool((cleaned != mask).sum() <= 0.02 * mask.sum())
