@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from monai_fss.data.atomic import atomic_write
+from monai_fss.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -30,11 +31,10 @@ def cached_bytes(key: str, make: Callable[[], bytes]) -> bytes:
             return content
     content = make()
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as temporary:
             temporary.write_bytes(_checksum(content) + content)
-    except OSError as error:
-        logger.warning("Cannot write to %s (%s), so every start is slow. Set XDG_CACHE_HOME.", path.parent, error)
+    except InputError as error:
+        logger.warning("%s. Every start is slow until XDG_CACHE_HOME names a folder that can be written.", error)
     return content
 
 
