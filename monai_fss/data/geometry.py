@@ -1,0 +1,114 @@
+"""Where an image's pixels lie: in its file, in the upright slices that the network sees, and in the patient."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+# For slices across each RAS axis: the (axis, sign) along which slices, rows and columns advance, as radiologists look.
+_VIEWS = {
+    0: ((0, -1), (2, -1), (1, -1)),  # sagittal
+    1: ((1, -1), (2, -1), (0, -1)),  # coronal
+    2: ((2, 1), (1, -1), (0, -1)),  # axial
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """What it takes to put a mask back on its source.
+
+    Attributes:
+        stored_shape: frames, rows and columns in the file's own order. A photograph's are after its EXIF rotation.
+        is_volume: whether it is a volume or a cine, whose mask is not a PNG.
+        placement: the 4 x 4 matrix from (column, row, frame) to the patient's RAS space, where the file gives one.
+        pixel_spacing: millimetres between rows and between columns, for a picture that has no placement.
+        millimetres_per_unit: the unit of `placement`.
+        evenly_spaced: false where slices lie at distances that `placement` can only approximate.
+        exif_orientation: the EXIF value, 1 to 8, that was applied to a photograph.
+        dicom_files: the source's files, in the order of its frames.
+        slices_by_name: the frames of a series, listed in the order of their files' names.
+    """
+
+    stored_shape: tuple[int, int, int]
+    is_volume: bool = False
+    placement: np.ndarray | None = field(default=None, repr=False)
+    pixel_spacing: tuple[float, float] | None = None
+    millimetres_per_unit: float = 1.0
+    evenly_spaced: bool = True
+    exif_orientation: int = 1
+    dicom_files: tuple[Path, ...] = field(default=(), repr=False)
+    slices_by_name: tuple[int, ...] = field(default=(), repr=False)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """(D, H, W) of the upright slices, at full size."""
+        depth, height, width = (self.stored_shape[axis] for axis in self._view[0])
+        return depth, height, width
+
+    @property
+    def spacing(self) -> tuple[float, float, float] | None:
+        """Millimetres along (D, H, W), where known. A picture's first is its slice thickness, or 1."""
+        if self.placement is None and self.pixel_spacing is None:
+            return None
+        depth, height, width = (float(self._steps[axis]) * self.millimetres_per_unit for axis in self._view[0])
+        return depth, height, width
+
+    @property
+    def affine(self) -> np.ndarray:
+        """The RAS matrix of the array that `to_source` gives. For a picture, the one that ITK's viewers assume."""
+        if self.placement is not None:
+            return self.placement
+        between_rows, between_columns = self.pixel_spacing or (1.0, 1.0)
+        return LPS_TO_RAS @ np.diag([between_columns, between_rows, 1.0, 1.0])
+
+    @property
+    def upright_affine(self) -> np.ndarray:
+        """The RAS matrix from an index (D, H, W) of the upright slices."""
+        order, flipped = self._view
+        to_stored = np.diag([0.0, 0.0, 0.0, 1.0])
+        for axis, stored in enumerate(order):
+            to_stored[2 - stored, axis] = -1 if axis in flipped else 1
+            to_stored[2 - stored, 3] = self.stored_shape[stored] - 1 if axis in flipped else 0
+        return self.affine @ to_stored
+
+    def upright(self, frames: np.ndarray) -> np.ndarray:
+        """View an array in the file's order (frames, rows, columns[, C]) as upright slices (D, H, W[, C])."""
+        order, flipped = self._view
+        return np.flip(frames.transpose(*order, *range(3, frames.ndim)), flipped)
+
+    def to_source(self, slices: np.ndarray) -> np.ndarray:
+        """View upright slices (D, H, W) as nibabel and MONAI index the file: (columns, rows, frames)."""
+        order, flipped = self._view
+        return np.flip(slices, flipped).transpose(np.argsort(order)).T
+
+    def from_source(self, voxels: np.ndarray) -> np.ndarray:
+        """Undo `to_source`."""
+        return self.upright(voxels.T)
+
+    @property
+    def _steps(self) -> np.ndarray:
+        return np.linalg.norm(self.affine[:3, 2::-1], axis=0)
+
+    @cached_property
+    def _view(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The stored axes that become D, H and W, and which of those three are then reversed."""
+        if not self.is_volume or self.placement is None:
+            return (0, 1, 2), ()
+        from nibabel.orientations import io_orientation
+
+        anatomy, signs = io_orientation(self.placement)[::-1].T.astype(int).tolist()
+        across = self._slice_axis()
+        view = _VIEWS[2 if across is None else anatomy[across]]
+        order = tuple(anatomy.index(axis) for axis, _ in view)
+        return order, tuple(place for place, (_, sign) in enumerate(view) if signs[order[place]] != sign)
+
+    def _slice_axis(self) -> int | None:
+        """The stored axis across a slab or across thick slices. Axial cuts through those would be slivers."""
+        fewest, next_fewest = np.argsort(self.stored_shape)[:2]
+        if self.stored_shape[fewest] == 1 or 4 * self.stored_shape[fewest] < self.stored_shape[next_fewest]:
+            return int(fewest)
+        next_thickest, thickest = np.argsort(self._steps)[1:]
+        return int(thickest) if self._steps[thickest] > 1.9 * self._steps[next_thickest] else None

@@ -1,0 +1,202 @@
+"""Which mask belongs to which image."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from monai_fss.data import ph2_layout
+from monai_fss.data.formats import Format, format_by_name, natural_order, stem
+from monai_fss.data.sources import PathLike, Source, find_masks
+from monai_fss.errors import InputError
+
+_MASK_SUFFIX = re.compile(r"[ _.-](?:masks?|segmentation|seg|lesion|labels?|gt|truth|pred|prediction)$")
+# Folders that say what kind of file they hold, and not whose: `images`, `Ground`, `trainx`, `IMD002_lesion`.
+_KIND_OF_FOLDER = re.compile(
+    r"image|img|dicom|mask|label|seg|lesion|ground|truth|pred|annot|^gt$|^(?:train|test)?[xy]$"
+)
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Each image's mask, in the images' order, and what is left over on either side."""
+
+    pairs: dict[Source, Source]
+    without_mask: list[Source]
+    without_image: list[Source]
+
+
+def pair_masks(images: Sequence[Source], masks_root: PathLike) -> Pairing:
+    """Find each image's mask under `masks_root`. The images may be masks too, such as predictions.
+
+    A DICOM SEG belongs to the image that it references. Other masks go by name: ``x.png``, ``x.jpg.png``,
+    ``x_mask.png`` and so on for ``x.jpg``, whatever the case, in the same subfolder or in one that does not
+    contradict it. A DICOM series may have a folder with one picture for each slice.
+
+    Raises:
+        InputError: there are no masks, or a pairing is ambiguous. The message names the files.
+    """
+    masks = find_masks(masks_root).sources
+    if Path(masks_root).is_file() and len(images) == 1:
+        return Pairing({images[0]: masks[0]}, [], [])
+    image_files = {image.files[0].absolute() for image in images}
+    masks = [
+        mask for mask in masks if mask.files[0].absolute() not in image_files
+    ] or masks  # The folder may hold both.
+
+    pairs: dict[Source, Source] = {}
+    spare = masks
+    for match in (_by_reference, _by_name, _by_slices, _lone_series):
+        claims = defaultdict(list)
+        for image, mask in match(images, spare, pairs):
+            claims[image].append(mask)
+        taken = {file for rivals in claims.values() for mask in rivals for file in mask.files}
+        for image, rivals in claims.items():
+            pairs[image] = _only_mask(image, [pairs[image], *rivals] if image in pairs else rivals)
+        spare = [mask for mask in spare if mask.files[0] not in taken]
+    paired = {image: pairs[image] for image in images if image in pairs}
+    return Pairing(paired, [image for image in images if image not in pairs], spare)
+
+
+Matches = Iterable[tuple[Source, Source]]
+
+
+def _only_mask(image: Source, rivals: list[Source]) -> Source:
+    if len(rivals) > 1:  # Data sets keep photographs beside their masks, under the same stem.
+        rivals = [mask for mask in rivals if not _is_photograph(mask)] or rivals
+    if len(rivals) > 1:
+        raise InputError(f"{image}: has more than one mask ({rivals[0]} and {rivals[1]}); keep one")
+    return rivals[0]
+
+
+def _is_photograph(source: Source) -> bool:
+    from monai_fss.data.reading import read_image
+
+    pixels = read_image(source, 64).pixels.max(axis=-1)
+    return bool(((pixels > 8) & (pixels < 247)).mean() > 0.5 and len(set(pixels.flat)) > 32)
+
+
+def _by_reference(images: Sequence[Source], masks: list[Source], pairs: dict[Source, Source]) -> Matches:
+    candidates = [mask for mask in masks if format_by_name(mask.files[0].name) in (Format.DICOM, None)]
+    if not candidates:
+        return
+    from monai_fss.data.seg_reading import instance_uid, referenced_instances
+
+    references = {mask: instances for mask in candidates if (instances := referenced_instances(mask.files[0]))}
+    owners = defaultdict(set)
+    for image in images if references else ():
+        for file in image.files:
+            if format_by_name(file.name) in (Format.DICOM, None):
+                owners[instance_uid(file)].add(image)
+    for mask, instances in references.items():
+        referenced = {image for instance in instances for image in owners.get(instance, ())}
+        if len(referenced) == 1:  # Copies of one image are told apart by name.
+            yield referenced.pop(), mask
+
+
+def _fold(text: str) -> str:
+    """macOS stores accents apart from their letters, and it and Windows ignore case."""
+    return unicodedata.normalize("NFC", text).casefold()
+
+
+def _bare(name: str) -> str:
+    """A file's name as it is shared by an image and its masks."""
+    return _fold(case) if (case := ph2_layout.lesion_case(name)) else _MASK_SUFFIX.sub("", _fold(stem(name)))
+
+
+def _owner_folders(folder: str) -> set[str]:
+    return {part for part in _fold(folder).split("/") if part and not _KIND_OF_FOLDER.search(part)}
+
+
+def _folders_agree(one: str, other: str) -> bool:
+    first, second = _owner_folders(one), _owner_folders(other)
+    return first <= second or second <= first
+
+
+# What an image's and a mask's file names are reduced to before they are compared, from strict to lenient.
+_SPELLINGS = (
+    (str, stem),
+    (stem, stem),
+    (_fold, lambda name: _fold(stem(name))),
+    (lambda name: _fold(stem(name)), lambda name: _fold(stem(name))),
+    (lambda name: _fold(stem(name)), _bare),
+    (_fold, _bare),
+    (_bare, _bare),
+)
+
+
+def _by_name(images: Sequence[Source], masks: list[Source], pairs: dict[Source, Source]) -> Matches:
+    claimed: set[Source] = set()
+    for same_folder in (True, False):
+        for spell_image, spell_mask in _SPELLINGS:
+            if not masks:
+                return
+            index = defaultdict(list)
+            for image in images:
+                folder, _, name = image.name.rpartition("/")
+                index[folder if same_folder else "", spell_image(name)].append(image)
+            unmatched, found = [], []
+            for mask in masks:
+                folder, _, name = mask.name.rpartition("/")
+                owners = index.get((folder if same_folder else "", spell_mask(name)), [])
+                if not same_folder:
+                    owners = [image for image in owners if _folders_agree(image.name.rpartition("/")[0], folder)]
+                if len(owners) > 1:
+                    owners = [image for image in owners if image not in claimed and image not in pairs] or owners
+                if len(owners) > 1:
+                    raise InputError(
+                        f"{mask}: could be the mask of {owners[0]} or of {owners[1]}; "
+                        f"give it its image's folder and whole name, as in {owners[0].name}.png"
+                    )
+                if owners:
+                    found.append((owners[0], mask))
+                else:
+                    unmatched.append(mask)
+            claimed.update(image for image, _ in found)
+            masks = unmatched
+            yield from found
+
+
+def _by_slices(images: Sequence[Source], masks: list[Source], pairs: dict[Source, Source]) -> Matches:
+    """Give a series a folder of pictures, one for each slice."""
+    volumes = [image for image in images if image.is_volume and image not in pairs]
+    folders = defaultdict(list)
+    for mask in masks if volumes else ():
+        if not mask.is_volume:
+            folders[mask.name.rpartition("/")[0]].append(mask.files[0])
+    for folder, files in folders.items():
+        files.sort(key=lambda file: natural_order(file.name))
+        owners = [volume for volume in volumes if _folders_agree(stem(volume.name), folder) and _fits(files, volume)]
+        owners = [volume for volume in owners if stem(volume.name) == folder] or owners
+        if len(owners) > 1:
+            raise InputError(f"{files[0].parent}: could hold the masks of {owners[0]} or of {owners[1]}")
+        if owners:
+            yield owners[0], Source(folder or files[0].parent.name, tuple(files), is_volume=True)
+
+
+def _fits(pictures: list[Path], volume: Source) -> bool:
+    if len(volume.files) == 1:  # The mask of a series remembers the order of its files, and reading checks the count.
+        return len(pictures) > 1 and _is_numbered_run(pictures) and format_by_name(volume.name) is Format.NIFTI
+    if {stem(file.name) for file in pictures} <= {stem(file.name) for file in volume.files}:
+        return True
+    return len(pictures) == len(volume.files) and _is_numbered_run(pictures) and _is_numbered_run(volume.files)
+
+
+def _is_numbered_run(files: Sequence[Path]) -> bool:
+    """Whether the names differ in one number only, which rises in equal steps: only then is their order meant."""
+    names = [natural_order(file.name) for file in files]
+    if len({len(name) for name in names}) > 1:
+        return False
+    varying = [column for column in zip(*names, strict=True) if len(set(column)) > 1]
+    if len(varying) != 1 or isinstance(varying[0][0], str):
+        return False
+    return len({int(later) - int(earlier) for earlier, later in pairwise(varying[0])}) == 1
+
+
+def _lone_series(images: Sequence[Source], masks: list[Source], pairs: dict[Source, Source]) -> Matches:
+    """A series has no file name of its own to match, so the only one takes the only volume, if that lies on it."""
+    if len(images) == len(masks) == 1 and not pairs and len(images[0].files) > 1 and masks[0].is_volume:
+        yield images[0], masks[0]

@@ -1,0 +1,137 @@
+"""PNG, JPEG, BMP, TIFF, WebP and GIF, as a viewer shows them."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from monai_fss.data.frames import Extent, Frames
+from monai_fss.data.geometry import Geometry
+from monai_fss.data.guards import MAX_PIXELS, UnusableError, check_size
+
+JPEG_FORMATS = ("JPEG", "MPO")
+# For each EXIF orientation: whether rows and columns swap, then whether the new rows and the new columns reverse.
+_TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
+
+
+def turn_upright(frames: np.ndarray, exif_orientation: int) -> np.ndarray:
+    """View (frames, rows, columns, ...) as an EXIF orientation says to show them."""
+    swap, reverse_rows, reverse_columns = _TURNS.get(exif_orientation, (0, 0, 0))
+    frames = frames.swapaxes(1, 2) if swap else frames
+    return frames[:, :: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
+
+
+@contextmanager
+def open_picture(file: Path | io.BytesIO) -> Iterator[Image.Image]:
+    """Open a picture whose size is within the limit, without decoding it."""
+    try:
+        image = Image.open(file, formats=("BMP", "JPEG", "PNG", "TIFF", "WEBP", "GIF"))
+    except Image.DecompressionBombError:
+        raise UnusableError(f"is past the limit of {MAX_PIXELS // 10**6} megapixels") from None
+    except UnidentifiedImageError:
+        raise UnusableError("is damaged or cut off, or has a pixel layout that Pillow does not read") from None
+    with image:
+        check_size(1, image.height, image.width)
+        yield image
+
+
+def count_pages(image: Image.Image) -> int:
+    """The slices of a TIFF stack. Pages of other sizes are previews, as are a JPEG's further pictures."""
+    if image.format in JPEG_FORMATS or not getattr(image, "is_animated", False):
+        return 1
+    if image.format != "TIFF":
+        raise UnusableError("is an animation: save its frames as pictures, or as a TIFF stack")
+    size, pages = image.size, getattr(image, "n_frames", 1)
+    check_size(pages, image.height, image.width)
+    for page in range(1, pages):
+        image.seek(page)
+        if image.size != size:
+            pages = page
+            break
+    image.seek(0)
+    return pages
+
+
+def draft(image: Image.Image, size: int | None, mode: str | None = None) -> Extent | None:
+    """Have a JPEG decoded at a half, a quarter or an eighth of its size; return the extent that it then fills.
+
+    Twice `size` is kept, so that the result stays within rounding of resizing the full picture.
+    """
+    full_size = image.size
+    drafted = image.draft(mode, (2 * size, 2 * size) if size else None)
+    return drafted[1] if drafted and image.size != full_size else None
+
+
+def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> Frames:
+    """Decode a picture to grey or RGB, either with alpha. With `as_mask`, a colour palette's indices are kept."""
+    with open_picture(path) as image:
+        pages = count_pages(image)
+        width, height = image.size
+        extent = draft(image, size)
+        decoded = []
+        for page in range(pages):
+            if page:
+                image.seek(page)
+            decoded.append(_decode(image, path, page, as_mask))
+        orientation = image.getexif().get(
+            ExifTags.Base.Orientation, 1
+        )  # Pillow has turned a TIFF, and dropped the tag.
+    values = np.stack(decoded) if pages > 1 else decoded[0][None]
+    if not extent:
+        height, width = values.shape[1:3]
+    swap, reverse_rows, reverse_columns = _TURNS.get(orientation, (0, 0, 0))
+    values = turn_upright(values, orientation)
+    if swap:
+        height, width = width, height
+    if extent:  # A reduced JPEG's last row and column are only partly filled, and turn with it.
+        across, down = (extent[3], extent[2]) if swap else extent[2:]
+        left, top = reverse_columns * (values.shape[2] - across), reverse_rows * (values.shape[1] - down)
+        extent = (left, top, left + across, top + down)
+    geometry = Geometry((pages, height, width), pages > 1, exif_orientation=orientation if orientation in _TURNS else 1)
+    return Frames(values, geometry, is_lossy=image.format in JPEG_FORMATS, extent=extent)
+
+
+def _decode(image: Image.Image, path: Path, page: int, as_mask: bool) -> np.ndarray:
+    """(rows, columns, channels)"""
+    if image.mode in ("RGB", "RGBA") and image.tile and ";16" in str(image.tile[0].args):
+        return _decode_deep_colour(image, path, page)
+    if image.mode == "P" and as_mask and _indices_are_labels(image):
+        pass
+    elif image.mode == "CMYK" and image.info.get("icc_profile"):
+        from PIL import ImageCms
+
+        profile = io.BytesIO(image.info["icc_profile"])
+        image = ImageCms.profileToProfile(image, profile, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+    elif image.mode == "1":
+        image = image.convert("L")
+    elif image.mode not in ("L", "LA", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    return np.atleast_3d(np.array(image))
+
+
+def _decode_deep_colour(image: Image.Image, path: Path, page: int) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour, which leaves 16 levels of a 12-bit camera's picture."""
+    import imagecodecs
+
+    if image.format == "PNG":
+        return imagecodecs.png_decode(path.read_bytes())
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        directory = tiff.pages[page]
+        return np.moveaxis(directory.asarray(), directory.axes.index("S"), -1)
+
+
+def _indices_are_labels(image: Image.Image) -> bool:
+    """True of the palettes that annotation tools write; false where a grey or colour mask was merely quantised."""
+    palette = np.zeros((256, 3), int)
+    colours = np.reshape(image.getpalette() or (), (-1, 3))
+    palette[: len(colours)] = colours
+    used = np.flatnonzero(image.histogram())
+    if len(np.unique(palette[used], axis=0)) < len(used):
+        return not palette[used].any() or len(used) < 16
+    is_grey = (palette[used] == palette[used, :1]).all()
+    return not is_grey and len(used) <= 64 and bool(palette[used[used > 0]].any(axis=1).all())

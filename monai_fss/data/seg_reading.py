@@ -1,0 +1,145 @@
+"""Reading DICOM SEG: binary, fractional and label map."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from monai_fss.data import dicom_header as header
+from monai_fss.data.dicom import SAME_POSITION_MM, frame_order, open_dataset
+from monai_fss.data.dicom_pixels import decode_frames
+from monai_fss.data.geometry import Geometry
+from monai_fss.data.guards import UnusableError, check_size, naming
+from monai_fss.errors import InputError
+
+VALUE_NOTE = "mask value "
+"""Segments must be numbered from 1, so a segment's description keeps the label's own value."""
+
+
+def is_segmentation(path: Path) -> bool:
+    return header.sop_class(header.read_header(path, ["SOPClassUID"])) in header.SEGMENTATION_CLASSES
+
+
+def instance_uid(path: Path) -> str:
+    """A file's SOP Instance UID, or "" if it cannot be read."""
+    return header.text(_header_or_empty(path, ["SOPInstanceUID"]), "SOPInstanceUID")
+
+
+def referenced_instances(path: Path) -> set[str]:
+    """The SOP Instance UIDs of the images that a SEG file segments. Any other file has none."""
+    dataset = _header_or_empty(path, ["SOPClassUID", "ReferencedSeriesSequence"])
+    if header.sop_class(dataset) not in header.SEGMENTATION_CLASSES:
+        return set()
+    with naming(path):
+        series = dataset.get("ReferencedSeriesSequence", ())
+        items = (item for one in series for item in one.get("ReferencedInstanceSequence", ()))
+        return {header.text(item, "ReferencedSOPInstanceUID") for item in items} - {""}
+
+
+def _header_or_empty(path: Path, keywords: list[str]) -> Dataset:
+    try:
+        with naming(path):
+            return header.read_header(path, keywords)
+    except InputError:  # Reading the file reports the cause.
+        return Dataset()
+
+
+def read_segmentation(path: Path, like: Geometry | None) -> tuple[np.ndarray, Geometry]:
+    """Label values on the grid of `like`, or else on the file's own. Where segments overlap, the smaller shows."""
+    dataset = open_dataset(path, is_segmentation=True)
+    frames = [frame[..., 0] for frame, _ in decode_frames(dataset)]
+    slots = _referenced_slots(dataset, like) if like and like.dicom_files else None
+    if like is None or (slots is None and (like.placement is None or header.position(dataset) is None)):
+        slots, like = _own_grid(dataset)
+
+    values = {segment.SegmentNumber: _label_value(segment) for segment in dataset.SegmentSequence}
+    kind = header.text(dataset, "SegmentationType")
+    if kind == "LABELMAP":
+        segments = [0] * len(frames)
+    else:
+        groups = (header.frame_group(dataset, index, "SegmentIdentificationSequence") for index in range(len(frames)))
+        segments = [group.ReferencedSegmentNumber for group in groups]
+    if kind == "FRACTIONAL":
+        frames = [frame > dataset.MaximumFractionalValue / 2 for frame in frames]
+    areas: Counter[int] = Counter()
+    for segment, frame in zip(segments, frames, strict=True):
+        areas[segment] += np.count_nonzero(frame)
+
+    labels = np.zeros(like.stored_shape, np.min_scalar_type(max(values.values())))
+    for index in sorted(range(len(frames)), key=lambda index: -areas[segments[index]]):
+        rows, columns = np.nonzero(frames[index])
+        voxels = (slots[index], rows, columns) if slots else _voxels(dataset, index, rows, columns, like)
+        labels[voxels] = frames[index][rows, columns] if kind == "LABELMAP" else values[segments[index]]
+    return labels, like
+
+
+def _label_value(segment: Dataset) -> int:
+    note = re.fullmatch(rf"{VALUE_NOTE}(\d{{1,5}})", header.text(segment, "SegmentDescription"))
+    return int(note[1]) if note else segment.SegmentNumber
+
+
+def _reference(dataset: Dataset, index: int) -> tuple[str, int]:
+    """The instance, and the frame in it, that one frame of the segmentation was drawn on."""
+    source = (header.frame_group(dataset, index, "DerivationImageSequence").get("SourceImageSequence") or [Dataset()])[
+        0
+    ]
+    return header.text(source, "ReferencedSOPInstanceUID"), int(header.number(source, "ReferencedFrameNumber", 1)) - 1
+
+
+def _referenced_slots(dataset: Dataset, like: Geometry) -> list[int] | None:
+    """The image's frame under each of the segmentation's, if it references them and shares their pixel grid."""
+    image = header.read_header(like.dicom_files[0])
+    if len(like.dicom_files) > 1:
+        slot_of = {(instance_uid(file), 0): slot for slot, file in enumerate(like.dicom_files)}
+    else:
+        slot_of = {(header.text(image, "SOPInstanceUID"), frame): slot for slot, frame in enumerate(frame_order(image))}
+    references = [_reference(dataset, index) for index in range(header.frame_count(dataset))]
+    if not slot_of.keys() & references:
+        space = header.text(dataset, "FrameOfReferenceUID")
+        if references[0][0] and not (space and space == header.text(image, "FrameOfReferenceUID")):
+            raise UnusableError(f"is the segmentation of another image than {like.dicom_files[0]}")
+        return None
+    axes, image_axes = header.orientation(dataset), header.orientation(image)
+    is_turned = axes is not None and image_axes is not None and not np.allclose(axes, image_axes, atol=0.01)
+    if is_turned or (dataset.Rows, dataset.Columns) != like.stored_shape[1:] or not slot_of.keys() >= set(references):
+        return None
+    return [slot_of[reference] for reference in references]
+
+
+def _own_grid(dataset: Dataset) -> tuple[list[int], Geometry]:
+    """The slot of each frame, in a grid that reaches from the first to the last of them."""
+    indices = range(header.frame_count(dataset))
+    axes, matrix, evenly_spaced = header.orientation(dataset), None, True
+    if axes is None or header.position(dataset) is None:
+        slots = np.array([_reference(dataset, index)[1] for index in indices])
+    else:
+        positions = np.array([header.position(dataset, index) for index in indices])
+        heights = positions @ axes[2] - (positions @ axes[2]).min()
+        _, firsts, slots = np.unique(np.rint(heights / SAME_POSITION_MM), return_index=True, return_inverse=True)
+        matrix, evenly_spaced = header.placement(dataset, positions[firsts])
+        measures = header.frame_group(dataset, 0, "PixelMeasuresSequence")
+        step = abs(header.number(measures, "SpacingBetweenSlices", 0)) or np.diff(heights[firsts]).min(initial=np.inf)
+        if len(firsts) > 1 and np.allclose(heights / step, np.rint(heights / step), atol=0.15):  # Empty ones left out.
+            slots, evenly_spaced = np.rint(heights / step).astype(int), True
+            matrix[:3, 2] *= (len(firsts) - 1) / slots.max()
+    shape = (int(slots.max()) + 1, dataset.Rows, dataset.Columns)
+    check_size(*shape)
+    return slots.tolist(), Geometry(shape, shape[0] > 1, matrix, evenly_spaced=evenly_spaced)
+
+
+def _voxels(
+    dataset: Dataset, index: int, rows: np.ndarray, columns: np.ndarray, like: Geometry
+) -> tuple[np.ndarray, ...]:
+    """The image's voxels at some pixels of one frame, by their place in the patient."""
+    matrix, _ = header.placement(dataset, np.array([header.position(dataset, index)]))
+    to_image = np.linalg.solve(like.affine, matrix)[:3, [0, 1, 3]]  # from (column, row, 1)
+    exact = to_image @ np.array([columns, rows, np.ones_like(rows)])
+    voxels = np.rint(exact).astype(int)[::-1]
+    has_same_pixels = np.allclose(np.abs(to_image[:, :2]).sum(axis=0), 1, atol=0.01)
+    if not has_same_pixels or not like.evenly_spaced or np.abs(exact - voxels[::-1]).max(initial=0) > 0.25:
+        raise UnusableError("does not lie on its image: their origin, spacing or orientation differ")
+    if ((voxels < 0) | (like.stored_shape <= voxels.T).T).any():
+        raise UnusableError("reaches outside its image")
+    return tuple(voxels)

@@ -1,0 +1,165 @@
+"""Finding the images, or the masks, in a folder."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from monai_fss.data import ph2_layout
+from monai_fss.data.formats import Format, format_by_content, format_by_name
+from monai_fss.data.guards import naming
+from monai_fss.data.ledger import LEDGER_FOLDER
+from monai_fss.data.pictures import count_pages, open_picture
+from monai_fss.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+_SYSTEM_FILES = {
+    "thumbs.db",
+    "desktop.ini",
+    "__macosx",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+    "lost+found",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """One image: a file, or the files of a DICOM series in the order of their names.
+
+    `name` is its POSIX path from the folder that was searched. `is_volume` tells that its mask is not a picture.
+    """
+
+    name: str
+    files: tuple[Path, ...]
+    is_volume: bool = False
+
+    def __str__(self) -> str:
+        """Its place on the disk, for messages."""
+        if len(self.files) == 1:
+            return str(self.files[0])
+        return f"{self.files[0]} and {len(self.files) - 1} more slices"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What a folder holds: `sources` in order of name, and how many files of each other kind were `passed_over`."""
+
+    sources: list[Source]
+    passed_over: Counter[str]
+
+
+def find_images(root: PathLike, exclude: Iterable[PathLike] = ()) -> Listing:
+    """List the images in a file, a folder (in depth) or a PH² root, leaving out the paths in `exclude`.
+
+    Files with a picture's or a volume's suffix are listed unopened, so a damaged one fails when it is read.
+
+    Raises:
+        InputError: `root` is missing, cannot be searched, or holds no image.
+    """
+    return _find(Path(root), exclude, masks=False)
+
+
+def find_masks(root: PathLike, exclude: Iterable[PathLike] = ()) -> Listing:
+    """List masks as `find_images` lists images. DICOM SEG files count, and of a PH² root only the lesion masks.
+
+    Of a folder that has ``masks/`` in it, such as a support or a run's output, only that is searched.
+    """
+    root = Path(root)
+    return _find(root / "masks" if (root / "masks").is_dir() else root, exclude, masks=True)
+
+
+def as_source(source: Source | PathLike) -> Source:
+    """The one image at a path: a file, or the folder of a DICOM series."""
+    if isinstance(source, Source):
+        return source
+    path = Path(source)
+    if not path.is_dir():
+        return Source(path.name, (path,))
+    sources = find_images(path).sources
+    if len(sources) > 1:
+        raise InputError(f"{path}: holds {len(sources)} images where one is expected")
+    return sources[0]
+
+
+def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
+    passed_over: Counter[str] = Counter()
+    is_folder = root.is_dir()
+    if is_folder:
+        base, names = root, list(_walk(root, "", {Path(path).resolve() for path in exclude}, passed_over))
+    elif root.exists():
+        base, names = root.parent, [root.name]
+    else:
+        raise InputError(f"{root}: no such file or folder")
+
+    others = ph2_layout.other_files(names, masks) if is_folder else {}
+    passed_over.update(others.values())
+    sources, sorter = [], None
+    for name in names:
+        if name in others:
+            continue
+        path = base / name
+        format = format_by_name(name) or _sniff(path)
+        if format is Format.DICOM:
+            from monai_fss.data.dicom_series import DicomSorter
+
+            sorter = sorter or DicomSorter(passed_over, keep_segmentations=masks)
+            sorter.add(name, path)
+        elif format or not is_folder:
+            sources.append(Source(name, (path,), format in (Format.NIFTI, Format.NRRD) or _is_stack(path)))
+        else:
+            suffix = path.suffix.lower()
+            passed_over[f"{suffix} file" if suffix[1:2].isalpha() and len(suffix) <= 6 else "other file"] += 1
+    for name, files, is_volume in sorter.images() if sorter else ():
+        sources.append(Source(name, tuple(base / file for file in files), is_volume))
+
+    if not sources:
+        found = ", ".join(f"{kind}: {count}" for kind, count in passed_over.most_common(5))
+        raise InputError(f"{root}: holds no {'masks' if masks else 'images'}" + (f" ({found})" if found else ""))
+    return Listing(sorted(sources, key=lambda source: source.name), passed_over)
+
+
+def _walk(folder: Path, prefix: str, barred: set[Path], passed_over: Counter[str]) -> Iterator[str]:
+    """Relative names of the files below `folder`. Links are followed, except back to a folder on the way here."""
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted((entry.name, entry.is_dir(), entry.is_file() or entry.is_symlink()) for entry in scan)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be searched ({error.strerror})") from error
+    here = folder.resolve()
+    barred_here = {path.name for path in barred if path.parent == here}
+    if (folder / LEDGER_FOLDER).is_dir() and "masks" not in barred_here and (folder / "masks").is_dir():
+        passed_over["folder of masks from an earlier run"] += 1
+        barred_here.add("masks")
+    for name, is_folder, is_file in entries:
+        if name in barred_here or name == LEDGER_FOLDER:
+            continue
+        if name.startswith(".") or name.lower() in _SYSTEM_FILES:
+            passed_over["hidden or system file"] += 1
+        elif is_folder:
+            if name == "labels" and any((folder / name / tag).is_dir() for tag in ("final", "original")):
+                passed_over["folder of MONAI Label's masks"] += 1
+            elif (folder / name).resolve() not in barred | {here}:
+                yield from _walk(folder / name, f"{prefix}{name}/", barred | {here}, passed_over)
+        elif is_file:
+            yield prefix + name
+
+
+def _sniff(path: Path) -> Format | None:
+    try:
+        return format_by_content(path)
+    except OSError:  # It may be a slice of a series, so it stays an input, and reading it reports the cause.
+        return None if path.suffix[1:2].isalpha() else Format.DICOM
+
+
+def _is_stack(path: Path) -> bool:
+    if not path.name.lower().endswith((".tif", ".tiff")):
+        return False
+    try:
+        with naming(path), open_picture(path) as image:
+            return count_pages(image) > 1
+    except InputError:
+        return False

@@ -1,0 +1,132 @@
+"""Naming masks, and writing them as PNG, NIfTI or DICOM SEG."""
+
+import struct
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from isal import igzip, isal_zlib
+
+from monai_fss.data.atomic import atomic_write
+from monai_fss.data.formats import stem
+from monai_fss.data.geometry import Geometry
+from monai_fss.data.sources import PathLike, Source
+from monai_fss.data.volumes import MILLIMETRES_PER_UNIT, NAMES_FALL, NAMES_RISE
+from monai_fss.errors import InputError
+
+MASK_SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "dicom-seg": ".dcm"}
+
+
+def mask_names(sources: Sequence[Source], format: str | None = None) -> dict[Source, str]:
+    """The relative path of each source's mask: its own, with the format's suffix. A volume's is never a PNG.
+
+    Sources that would share one, even only on a disk that ignores case, keep their whole name: ``a.jpg.png``.
+    """
+    suffix = MASK_SUFFIXES[_checked(format or "png")]
+    suffixes = [".nii.gz" if source.is_volume and suffix == ".png" else suffix for source in sources]
+    names = [stem(source.name) + suffix for source, suffix in zip(sources, suffixes, strict=True)]
+    whole_names = {source.name.casefold() for source in sources}
+    uses = Counter(name.casefold() for name in names)
+    for place, source in enumerate(sources):
+        short = stem(source.name)
+        if uses[names[place].casefold()] > 1 or (short != source.name and short.casefold() in whole_names):
+            names[place] = source.name + suffixes[place]
+    return dict(zip(sources, names, strict=True))
+
+
+def write_mask(
+    mask: np.ndarray,
+    geometry: Geometry,
+    path: PathLike,
+    format: str | None = None,
+    labels: Mapping[int, str] | None = None,
+) -> None:
+    """Write a mask so that it lies on its source. The file appears whole or not at all, and replaces any at `path`.
+
+    Args:
+        mask: label values (D, H, W), in the frame of the source's `Scan.pixels`.
+        geometry: the source's.
+        path: where to write.
+        format: "png", "nifti" or "dicom-seg". By default, and for a volume in place of "png", the suffix tells.
+        labels: the name of each value that the mask could hold. A PNG of one label has 0 and 255.
+
+    Raises:
+        InputError: the format cannot hold this mask, or the file cannot be written.
+    """
+    path = Path(path)
+    if mask.shape != geometry.shape:
+        raise InputError(f"{path}: a mask of shape {mask.shape} does not fit an image of shape {geometry.shape}")
+    if format is None or (format == "png" and geometry.is_volume):
+        format = _format_by_suffix(path)
+    peak = int(mask.max())
+    if peak > 65535 or (mask.dtype.kind in "if" and mask.min() < 0) or (mask.dtype.kind == "f" and (mask % 1).any()):
+        raise InputError(f"{path}: a mask holds whole numbers from 0 to 65535")
+    mask = mask.astype(np.min_scalar_type(peak), copy=False)
+
+    if _checked(format) == "png":
+        if len(mask) > 1:
+            raise InputError(f"{path}: a PNG cannot hold {len(mask)} slices; use the nifti format")
+        is_one_object = len(labels) == 1 if labels else peak == 1
+        picture = geometry.to_source(mask).T[0]
+        content = _encode_png((picture != 0) * np.uint8(255) if is_one_object and peak != 255 else picture)
+    elif format == "nifti":
+        if not geometry.evenly_spaced:
+            raise InputError(
+                f"{geometry.dicom_files[0].parent}: slices are missing or unevenly spaced, "
+                "which NIfTI cannot hold; use the dicom-seg format"
+            )
+        content = _encode_nifti(mask, geometry)
+        if not path.name.lower().endswith(".nii"):
+            content = igzip.compress(content, 1, mtime=0)
+    else:
+        from monai_fss.data.seg_writing import encode_segmentation
+
+        content = encode_segmentation(mask, geometry, labels)
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def _checked(format: str) -> str:
+    if format not in MASK_SUFFIXES:
+        raise InputError(f"the format must be one of {', '.join(MASK_SUFFIXES)}, not {format!r}")
+    return format
+
+
+def _format_by_suffix(path: Path) -> str:
+    for format, suffix in (*MASK_SUFFIXES.items(), ("nifti", ".nii")):
+        if path.name.lower().endswith(suffix):
+            return format
+    raise InputError(f"{path}: a mask's name ends in .png, .nii.gz, .nii or .dcm")
+
+
+def _encode_png(picture: np.ndarray) -> bytes:
+    """A grey PNG. Pillow's search for each row's best filter gains nothing on a mask, and takes 20 times as long."""
+    height, width = picture.shape
+    rows = np.zeros((height, 1 + width * picture.itemsize), np.uint8)  # Each starts with its filter: 0, none.
+    rows[:, 1:] = np.ascontiguousarray(picture, picture.dtype.newbyteorder(">")).view(np.uint8)
+    chunks = (
+        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8 * picture.itemsize, 0, 0, 0, 0),
+        b"IDAT" + isal_zlib.compress(rows.data, 1),
+        b"IEND",
+    )
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def _encode_nifti(mask: np.ndarray, geometry: Geometry) -> bytes:
+    import nibabel
+    from nibabel.spatialimages import HeaderDataError
+
+    version = nibabel.Nifti1Image if max(mask.shape) < 2**15 else nibabel.Nifti2Image
+    image = version(geometry.to_source(mask), geometry.affine)
+    image.set_sform(geometry.affine, "scanner")
+    try:
+        image.header.set_qform(geometry.affine, "scanner", strip_shears=False)
+    except HeaderDataError:  # A tilted gantry's shear fits the sform alone.
+        image.header.set_qform(None)
+    units = {millimetres: unit for unit, millimetres in MILLIMETRES_PER_UNIT.items()}
+    image.header.set_xyzt_units(units[geometry.millimetres_per_unit])
+    rising = tuple(range(geometry.stored_shape[0]))
+    image.header["descrip"] = {rising: NAMES_RISE, rising[::-1]: NAMES_FALL}.get(geometry.slices_by_name, b"")
+    return image.to_bytes()
