@@ -9,11 +9,16 @@ class InputError(ValueError):
     """A file, folder or option cannot be used. The message is one line that names it and the cause."""
 
 
-def mendable_cause(error: BaseException | None) -> InputError | OSError | None:
-    """Find the user's or the system's error inside those that MONAI wraps around it."""
-    while error is not None and not isinstance(error, InputError | OSError):
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an error, then the one that caused it, and so on."""
+    while error is not None:
+        yield error
         error = error.__cause__
-    return error
+
+
+def mendable_cause(error: BaseException) -> InputError | OSError | None:
+    """Find the user's or the system's error inside those that MONAI wraps around it."""
+    return next((cause for cause in causes(error) if isinstance(cause, InputError | OSError)), None)
 
 
 @contextmanager
@@ -42,9 +47,8 @@ def one_line(error: BaseException) -> str:
     """Say what went wrong in one printable line. An error that users cannot mend keeps its type's name."""
     cause = mendable_cause(error)
     if cause is None:
-        while error.__cause__ is not None:
-            error = error.__cause__
-        text = f"{type(error).__name__}: {error}"
+        *_, first = causes(error)
+        text = f"{type(first).__name__}: {first}"
     elif isinstance(cause, OSError) and cause.strerror:
         text = f"{cause.filename}: {cause.strerror}" if cause.filename else cause.strerror
     else:

@@ -81,7 +81,10 @@ class Ledger:
         path = self.output / name
         with TemporaryDirectory(dir=self._staging) as folder:
             staged = Path(folder, path.name)
-            yield staged
+            try:
+                yield staged
+            except InputError as error:
+                raise InputError(str(error).replace(str(staged), str(path))) from error
             digest = file_digest(staged)
             if not (path.is_file() and file_digest(path) == digest):
                 self.check(name)
