@@ -1,0 +1,168 @@
+"""The engine that runs the pipeline over a folder."""
+
+import errno
+import logging
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import islice
+from typing import Any
+
+from monai.data import Dataset
+from monai.engines import Evaluator
+from tqdm import tqdm
+
+from monai_fss.data.ledger import Ledger
+from monai_fss.errors import InputError, causes, one_line, printable, unwrapped_errors
+from monai_fss.inference.options import as_count
+from monai_fss.inference.pipeline import Item, Pipeline
+from monai_fss.inference.processes import Processes, usable_cores
+from monai_fss.inference.results import ResultFolder, Row
+from monai_fss.inference.summary import Summary
+
+GPU_BATCH_SIZE = 128
+MAX_WORKERS = 16
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)  # these would fail every other image too
+
+
+class FolderEvaluator(Evaluator):
+    """Segments a data set into an output folder, reading ahead of the network and writing behind it.
+
+    An input that fails becomes a ``failed`` row, and the rest go on. Masks that are up to date are not made again.
+    Under ``torchrun`` each process takes a share of the inputs, and the first writes the table and the report.
+
+    Args:
+        dataset: items whose ``image`` is a ``Source``, with the pipeline's preprocessing as its transform.
+        ledger: the output folder.
+        pipeline: what makes the masks.
+        format: that of the masks; by default PNG for pictures and NIfTI for volumes.
+        batch_size: pictures for one call of the network; by default what suits the device.
+        passed_over: counts of the files that are not images, for the summary.
+        val_handlers: ignite handlers. An iteration's output is a list of the items that ``Pipeline.predict`` gives.
+    """
+
+    summary: Summary
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        ledger: Ledger,
+        pipeline: Pipeline,
+        format: str | None = None,
+        batch_size: int | None = None,
+        passed_over: Mapping[str, int] | None = None,
+        val_handlers: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__(pipeline.device, iter(()), val_handlers=val_handlers, decollate=False)
+        self.logger.setLevel(logging.CRITICAL)  # ignite would tell of each error twice more
+        self.dataset, self.ledger, self.pipeline = dataset, ledger, pipeline
+        self.format = format
+        self.workers = min(usable_cores(), MAX_WORKERS)
+        if batch_size is None:
+            batch_size = GPU_BATCH_SIZE if pipeline.device.type == "cuda" else max(4 * self.workers, 8)
+        self.batch_size = as_count("batch_size", batch_size)
+        self.passed_over = passed_over or {}
+
+    def run(self, global_epoch: int = 1) -> Summary:  # type: ignore[override]
+        """Do what is left to do, and return what was done, which stays in ``summary``."""
+        self._folder = ResultFolder(self.ledger, self.pipeline, self.format)
+        self._tasks = self._folder.tasks([entry["image"] for entry in self.dataset.data])
+        with unwrapped_errors(), Processes() as processes, ExitStack() as stack:
+            if processes.is_first:
+                stack.enter_context(self.ledger.exclusive())
+                self._folder.begin(self._tasks)
+            processes.wait()
+            self._segment(processes.share(len(self._tasks)), global_epoch, show_progress=processes.is_first)
+            shares = processes.gather((self._rows, self._reused))
+            rows = {name: row for share, _ in shares for name, row in share.items()}
+            self.summary = summary = Summary(
+                output=self.ledger.output,
+                rows=[rows[task.source.name] for task in self._tasks],
+                reused=sum(reused for _, reused in shares),
+                passed_over=self.passed_over,
+                support=self.pipeline.support,
+            )
+            if processes.is_first:
+                self._folder.end(summary.rows, summary.notes, summary.warnings)
+            processes.wait()
+        return summary
+
+    def _segment(self, indices: range, global_epoch: int, show_progress: bool) -> None:
+        self._rows: dict[str, Row] = {}
+        self._reused = 0
+        self._writing: list[Future[Row]] = []
+        self._pool = ThreadPoolExecutor(self.workers)
+        seconds = 0.1 if sys.stderr.isatty() else 30  # a log needs only a line now and then
+        self._progress = tqdm(
+            total=len(indices), unit="image", delay=seconds, mininterval=seconds, leave=False, disable=not show_progress
+        )
+        self.data_loader, self.state.epoch_length = self._batches(indices), None
+        try:
+            super().run(global_epoch)
+            self._collect_written()
+        finally:
+            self._pool.shutdown(cancel_futures=True)
+            self._progress.close()
+
+    def _iteration(self, engine: Evaluator, batchdata: list[Item]) -> list[Item]:  # type: ignore[override]
+        items = self.pipeline.predict(batchdata)
+        self._collect_written()
+        self._writing = [self._pool.submit(self._attempt, self._write, item["index"], item) for item in items]
+        return items
+
+    def _batches(self, indices: range) -> Iterator[list[Item]]:
+        """Read about one batch ahead, counted in slices so that volumes do not pile up in memory."""
+        waiting, ahead = iter(indices), self.workers
+        reading: deque[Future[Item | Row]] = deque()
+        batch: list[Item] = []
+
+        def read_ahead() -> None:
+            for index in islice(waiting, max(ahead - len(reading), 0)):
+                reading.append(self._pool.submit(self._attempt, self._read, index))
+
+        read_ahead()
+        while reading:
+            item = reading.popleft().result()
+            if "status" in item:
+                self._reused += item["status"] != "failed"
+                self._add_row(item)
+            else:
+                batch.append(item)
+                ahead = max((self.batch_size + self.workers) // item["geometry"].shape[0], 1)
+            read_ahead()
+            if batch and (not reading or sum(each["geometry"].shape[0] for each in batch) >= self.batch_size):
+                yield batch
+                batch = []
+
+    def _read(self, index: int) -> Item | Row:
+        task = self._tasks[index]
+        if row := self._folder.finished_row(task):
+            return row
+        item = {**self.dataset[index], "index": index}
+        return self._folder.corrected_row(task, item) or item
+
+    def _write(self, index: int, item: Item) -> Row:
+        return self._folder.save(self._tasks[index], item, self.pipeline.finish(item))
+
+    def _attempt(self, step: Callable[..., Item | Row], index: int, *arguments: Any) -> Item | Row:
+        try:
+            return step(index, *arguments)
+        except Exception as error:  # a decoder may raise anything, and one file must not stop a cohort
+            for cause in causes(error):
+                if isinstance(cause, OSError) and cause.errno in DISK_ERRORS:
+                    advice = "once that is mended, the same command does the rest"
+                    raise InputError(f"{self.ledger.output}: {cause.strerror}; {advice}") from error
+            return {"image": self._tasks[index].source.name, "status": "failed", "message": one_line(error)}
+
+    def _collect_written(self) -> None:
+        for future in self._writing:
+            self._add_row(future.result())
+
+    def _add_row(self, row: Row) -> None:
+        self._rows[row["image"]] = row
+        self._progress.update()
+        if row["status"] == "failed":
+            name, message = printable(row["image"]), row["message"]
+            tqdm.write(f"failed: {message}" if name in message else f"failed: {name}: {message}", file=sys.stderr)

@@ -1,0 +1,137 @@
+"""The bundle's four objects as one pipeline, which every interface calls."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from monai.inferers import Inferer
+from monai.transforms import Transform
+
+from monai_fss.data.geometry import Geometry
+from monai_fss.errors import unwrapped_errors
+from monai_fss.inference.bundle import build, open_bundle
+from monai_fss.inference.confidence import assess
+from monai_fss.inference.support import SupportSet
+from monai_fss.networks.segnet import FewShotSegNet
+
+Item = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """One image's mask, and how far to trust it.
+
+    Attributes:
+        slices: (D, H, W) label values, upright and in the order that they are displayed; D is 1 for a picture.
+        confidence: an estimate of the mask's DSC, in [0, 1].
+        message: why a person should review the mask, or "".
+        unlike: whether the image is unlike the support.
+        logits: (L, s, s) or (L, s, s, D), before post-processing.
+        geometry: the image's size, spacing and place.
+    """
+
+    slices: np.ndarray = field(repr=False)
+    confidence: float
+    message: str
+    unlike: bool
+    logits: torch.Tensor = field(repr=False)
+    geometry: Geometry = field(repr=False)
+
+    @property
+    def mask(self) -> np.ndarray:
+        """Label values, 0 for background: (H, W) for a picture, and in the file's own voxel order for a volume."""
+        return self.geometry.to_source(self.slices) if self.geometry.is_volume else self.slices[0]
+
+    @property
+    def status(self) -> Literal["ok", "review"]:
+        """Whether a person should look at the mask."""
+        return "review" if self.message else "ok"
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """Takes an image through ``load``, ``predict`` and ``finish``; calling it does all three.
+
+    ``load`` and ``finish`` may run in other threads while ``predict`` runs.
+    """
+
+    preprocessing: Callable[[Item], Item]
+    network: FewShotSegNet
+    inferer: Inferer
+    postprocessing: Callable[[Item], Item]
+    support: SupportSet
+
+    @classmethod
+    def from_bundle(cls, **keys: Any) -> Self:
+        """Build the pipeline of ``inference.json``, with some of its keys replaced."""
+        return build(open_bundle(**keys), "pipeline")
+
+    @property
+    def device(self) -> torch.device:
+        """Where the network runs."""
+        return next(self.network.parameters()).device
+
+    def __call__(self, image: Any) -> Result:
+        return self.finish(self.predict([self.load(image)])[0])
+
+    def load(self, image: Any) -> Item:
+        """Turn a path, ``Source``, ``Scan`` or array into an ``image``, (C, S, S[, D]), and its ``geometry``."""
+        with unwrapped_errors():
+            return self.preprocessing({"image": image})
+
+    @torch.no_grad()
+    def predict(self, items: Sequence[Item]) -> list[Item]:
+        """Add logits, as ``pred``, and ``likeness`` to each item. Pictures share a batch; a volume is its own."""
+        predicted = [dict(item) for item in items]
+        pictures = [item for item in predicted if item["image"].ndim == 3]
+        volumes = [[item] for item in predicted if item["image"].ndim == 4]
+        for batch in filter(None, [pictures, *volumes]):
+            images = torch.stack(torch.broadcast_tensors(*(item["image"] for item in batch)))  # grey beside colour
+            logits = self.inferer(images.to(self.device), self.network)
+            likenesses = logits.meta["likeness"].tolist()
+            for item, pred, likeness in zip(batch, logits.as_tensor().float().cpu(), likenesses, strict=True):
+                item.update(pred=pred, likeness=likeness)
+        return predicted
+
+    def finish(self, item: Item) -> Result:
+        """Turn a predicted item into a mask on its source."""
+        with unwrapped_errors():
+            restored = self.postprocessing(item)["pred"]
+        geometry, assessment = item["geometry"], assess(item["pred"], item["likeness"])
+        return Result(
+            slices=geometry.upright(np.asarray(restored)[0].T),
+            confidence=assessment.confidence,
+            message=assessment.reason or "",
+            unlike=assessment.unlike,
+            logits=item["pred"],
+            geometry=geometry,
+        )
+
+    def fingerprint(self) -> str:
+        """Return a digest of all that a mask depends on besides its image."""
+        settings = [
+            version("monai-fss"),
+            self.network.encoder.fingerprint,
+            self.support.fingerprint,
+            list(self.support.labels.items()),
+            _settings([self.preprocessing, self.inferer, self.postprocessing]),
+        ]
+        digest = hashlib.sha256(json.dumps(settings).encode())
+        for tensor in self.network.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+
+def _settings(value: Any) -> Any:
+    """The classes and plain attributes of transforms and inferers, so that an edited config is noticed."""
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        return [_settings(part) for part in value]
+    attributes = vars(value) if isinstance(value, Transform | Inferer) else {}
+    return [type(value).__name__, _settings(list(attributes.items()))]

@@ -1,0 +1,59 @@
+"""Sharing a folder among the processes that ``torchrun`` starts."""
+
+import os
+from datetime import timedelta
+from typing import Self, TypeVar
+
+import torch.distributed as dist
+
+T = TypeVar("T")
+PATIENCE = timedelta(days=7)  # shares of volumes can take very different times
+
+
+def is_first_process() -> bool:
+    """Say whether this process speaks for the run."""
+    return int(os.environ.get("RANK", 0)) == 0 or not _under_torchrun()
+
+
+def usable_cores() -> int:
+    """Return this process's share of the cores that it may run on."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+
+
+class Processes:
+    """A context in which ``torchrun``'s processes can meet; a lone process meets only itself.
+
+    They exchange only table rows, so Gloo serves on GPUs as well.
+    """
+
+    def __enter__(self) -> Self:
+        self._owns_group = _under_torchrun() and not dist.is_initialized()
+        if self._owns_group:
+            dist.init_process_group("gloo", timeout=PATIENCE)
+        self._rank, self._count = (dist.get_rank(), dist.get_world_size()) if _under_torchrun() else (0, 1)
+        self.is_first = self._rank == 0
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._owns_group:
+            dist.destroy_process_group()
+
+    def share(self, total: int) -> range:
+        """Return the indices that this process takes."""
+        return range(self._rank, total, self._count)
+
+    def gather(self, value: T) -> list[T]:
+        """Return every process's value."""
+        values = [value] * self._count
+        if self._count > 1:
+            dist.all_gather_object(values, value)
+        return values
+
+    def wait(self) -> None:
+        """Return once every process has come this far."""
+        self.gather(None)
+
+
+def _under_torchrun() -> bool:
+    return dist.is_available() and dist.is_torchelastic_launched()

@@ -1,0 +1,93 @@
+"""The Python interface."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_fss.data.ledger import Ledger
+from monai_fss.data.sources import find_images
+from monai_fss.errors import InputError
+from monai_fss.inference.bundle import build, open_bundle
+from monai_fss.inference.options import as_format
+from monai_fss.inference.pipeline import Pipeline, Result
+from monai_fss.inference.results import ResultFolder
+from monai_fss.inference.summary import Summary
+from monai_fss.inference.support import SupportSet
+
+
+class Segmenter:
+    """Segments images with the bundle's pipeline.
+
+    Args:
+        support: a support folder, a saved prototype, or ``(image, mask or None)`` pairs of paths or arrays.
+            By default, the built-in dermoscopy prototype.
+        labels: the mask values to segment and their names, as ``{255: "nucleus"}`` or ``"255=nucleus"``.
+        preset: ``"default"`` or ``"accurate"``.
+        encoder_weights: a local file with the encoder's weights, for a machine with no network.
+        output: the folder in which masks of files are saved. By default nothing is written.
+        format: ``"png"``, ``"nifti"`` or ``"dicom-seg"``; by default PNG for pictures and NIfTI for volumes.
+        overwrite: also replace files in ``output`` that were corrected, or written by something else.
+        keys: any other key of ``inference.json``, such as ``device`` or ``batch_size``.
+
+    Raises:
+        InputError: if a file or an option cannot be used.
+
+    Example:
+        >>> result = Segmenter(support=[("a.png", "a_mask.png"), ("b.png", None)])("c.jpg")
+        >>> result.mask.shape, result.confidence
+    """
+
+    def __init__(
+        self,
+        support: str | Path | Sequence[tuple[Any, Any]] | None = None,
+        labels: str | Mapping[int, str] | None = None,
+        preset: str = "default",
+        encoder_weights: str | Path | None = None,
+        *,
+        output: str | Path | None = None,
+        format: str | None = None,
+        overwrite: bool = False,
+        **keys: Any,
+    ) -> None:
+        self._format = as_format(format)
+        self._keys = {"output": output, "format": format, "overwrite": overwrite, **keys}
+        bundle = open_bundle(
+            support=support, labels=labels, preset=preset, encoder_weights=encoder_weights, **self._keys
+        )
+        self._ledger: Ledger | None = build(bundle, "ledger") if build(bundle, "output_dir") else None
+        self._saved_from: dict[str, tuple[Path, ...]] = {}
+        self.pipeline: Pipeline = build(bundle, "pipeline")
+
+    @property
+    def support(self) -> SupportSet:
+        """The supports in use. After ``add`` or ``remove``, call its ``apply``."""
+        return self.pipeline.support
+
+    def __call__(self, image: str | Path | np.ndarray) -> Result:
+        """Segment a file, a DICOM series' folder, or an (H, W) or (H, W, 3) array.
+
+        With ``output``, a file's mask is also saved under ``output/masks``.
+        """
+        if self._ledger is None or not isinstance(image, str | Path):
+            return self.pipeline(image)
+        folder = ResultFolder(self._ledger, self.pipeline, self._format)
+        task, *others = folder.tasks(find_images(image).sources)
+        if others:
+            raise InputError(f"{image} holds several images: use segment_folder")
+        files = tuple(file.resolve() for file in task.source.files)
+        if self._saved_from.setdefault(task.mask, files) != files:
+            raise InputError(f"{image} would replace another image's {task.mask}: use segment_folder for both")
+        (item,) = self.pipeline.predict([self.pipeline.load(task.source)])
+        result = self.pipeline.finish(item)
+        folder.save(task, item, result)
+        return result
+
+    def segment_folder(self, images: str | Path) -> Summary:
+        """Do what ``monai-fss segment`` does: write masks, ``results.csv`` and a report to ``output``.
+
+        An input that fails is a ``failed`` row of the summary, and raises nothing.
+        """
+        built = {"pipeline": self.pipeline, "preprocessing": self.pipeline.preprocessing}
+        return build(open_bundle(**{**self._keys, **built, "dataset_dir": images}), "evaluator").run()

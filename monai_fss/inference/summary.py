@@ -1,0 +1,72 @@
+"""What a run over a folder did, in words."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from monai_fss.errors import InputError, printable
+from monai_fss.inference.confidence import support_advice
+from monai_fss.inference.processes import is_first_process
+from monai_fss.inference.results import MASKS, REPORT, TABLE, Row
+from monai_fss.inference.support import SupportSet
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A run's outcome; ``str`` gives the lines that the command prints.
+
+    Attributes:
+        rows: those of ``results.csv``, in its order.
+        reused: how many masks an earlier run had left.
+        passed_over: counts of the files that are not images, by kind.
+    """
+
+    output: Path
+    rows: Sequence[Row] = field(repr=False)
+    reused: int
+    passed_over: Mapping[str, int]
+    support: SupportSet = field(repr=False)
+
+    @property
+    def counts(self) -> Counter[str]:
+        """How many rows have each status."""
+        return Counter(row["status"] for row in self.rows)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the run read, and what it left out."""
+        passed_over = ", ".join(f"{kind} ({count})" for kind, count in self.passed_over.items())
+        return [*self.support.notes, *([f"Passed over: {passed_over}."] if passed_over else [])]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user must act on."""
+        unlike = sum(row.get("unlike", False) for row in self.rows)
+        advice = support_advice(unlike, len(self.rows) - self.counts["failed"], not self.support.examples)
+        return [advice] if advice else []
+
+    def show(self) -> None:
+        """Print the summary, once however many processes there are."""
+        if is_first_process():
+            print(self)
+
+    def raise_if_incomplete(self) -> None:
+        """Raise ``InputError`` unless every input has its mask."""
+        if (failed := self.counts["failed"]) and is_first_process():
+            raise InputError(
+                f"no mask for {failed} of {len(self.rows)} inputs; the causes are in {self.output / TABLE}"
+            )
+
+    def __str__(self) -> str:
+        counts = self.counts
+        reused = f" ({self.reused} kept from an earlier run)" if self.reused else ""
+        lines = [
+            *self.notes,
+            f"Results: {counts['ok']} ok, {counts['review']} to review, {counts['failed']} failed{reused}.",
+            *self.warnings,
+            f"Masks:    {self.output / MASKS}",
+            f"Table:    {self.output / TABLE}",
+            f"Overlays: {self.output / REPORT}",
+        ]
+        return "\n".join(map(printable, lines))
