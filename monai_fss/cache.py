@@ -11,6 +11,9 @@ from pathlib import Path
 from monai_fss.data.atomic import atomic_write
 from monai_fss.errors import InputError
 
+MAX_BYTES = 200_000_000
+_SUFFIX = ".bin"
+
 logger = logging.getLogger(__name__)
 
 
@@ -24,10 +27,12 @@ def cached_bytes(key: str, make: Callable[[], bytes]) -> bytes:
 
     An entry appears whole or not at all, so processes may race for it. A damaged one is made again.
     """
-    path = cache_folder() / hashlib.sha256(key.encode()).hexdigest()
+    path = cache_folder() / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
     with suppress(OSError), path.open("rb") as file:
         checksum, content = file.read(4), file.read()
         if checksum == _checksum(content):
+            with suppress(OSError):
+                path.touch()
             return content
     content = make()
     try:
@@ -35,7 +40,17 @@ def cached_bytes(key: str, make: Callable[[], bytes]) -> bytes:
             temporary.write_bytes(_checksum(content) + content)
     except InputError as error:
         logger.warning("%s. Every start is slow until XDG_CACHE_HOME names a folder that can be written.", error)
+    with suppress(OSError):  # another process may be doing the same
+        _drop_least_used(path.parent)
     return content
+
+
+def _drop_least_used(folder: Path) -> None:
+    total = 0
+    for entry in sorted(folder.glob(f"*{_SUFFIX}"), key=lambda entry: -entry.stat().st_mtime_ns):
+        total += entry.stat().st_size
+        if total > MAX_BYTES:
+            entry.unlink()
 
 
 def _checksum(content: bytes) -> bytes:

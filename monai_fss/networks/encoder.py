@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -22,6 +23,7 @@ ENGINE_SIZE = 224
 _DEFAULT_CHANNELS = 384
 _DEFAULT_SHA256 = "dca70548ecd7b03ffba6172c4db403014511b5ee6073f9fca72ba9e6e602a25d"
 
+logger = logging.getLogger(__name__)
 _loading = threading.Lock()
 
 
@@ -64,8 +66,8 @@ class PyramidEncoder(nn.Module):
         """Whether these images take the CPU's fast path."""
         return (
             self.fast
-            and engine_serves(images)
             and self.backbone == DEFAULT_BACKBONE
+            and engine_serves(images)
             and images.shape[2:] == (ENGINE_SIZE, ENGINE_SIZE)
         )
 
@@ -97,6 +99,7 @@ class PyramidEncoder(nn.Module):
 
     def _quantised(self) -> nn.Module:
         backbone = Backbone(self.backbone, self.weights)
+        logger.warning("Preparing the encoder for this CPU. That takes some seconds, once.")
         return int8.quantise(backbone, int8.calibration_images(8, ENGINE_SIZE), backbone.model.num_prefix_tokens)
 
 

@@ -3,27 +3,28 @@
 import functools
 import hashlib
 import io
-import logging
 import os
 import platform
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from monai_fss.cache import cached_bytes
 
-logger = logging.getLogger(__name__)
+MODELS_IN_MEMORY = 8
 
-_lock = threading.RLock()
-_compiled: dict[tuple[str, int, int], Any] = {}
+_lock = threading.Lock()
+_compiled: dict[tuple[str, int, int], Any] = {}  # least recently used first
 
 
 def is_exporting() -> bool:
@@ -73,26 +74,37 @@ def run_compiled(
     key = f"{key} {bf16} {[(tensor.dtype, tensor.shape) for tensor in example]}"
     streams = 1 if count == 1 or 2 * count < threads else threads
     with _lock:
-        if (key, streams, threads) not in _compiled:
-            _compiled[key, streams, threads] = _load(key, define, example, _settings(streams, threads, bf16))
-    model = _compiled[key, streams, threads]
+        model = _compiled.pop((key, streams, threads), None)
+        if model is None:
+            model = _load(key, define, example, _settings(streams, threads, bf16))
+        _compiled[key, streams, threads] = model
+        if len(_compiled) > MODELS_IN_MEMORY:
+            del _compiled[next(iter(_compiled))]
 
-    openvino = _openvino()
-    batched_arrays = [tensor.detach().contiguous().numpy() for tensor in batched]
-    shared_arrays = [tensor.detach().contiguous().numpy() for tensor in shared]
-    outputs = [torch.empty(count, *list(port.shape)[1:], dtype=torch.float32) for port in model.outputs]
-    requests = [model.create_infer_request() for _ in range(count)]
+    inputs = [tensor.detach().contiguous().numpy() for tensor in (*batched, *shared)]
+    outputs = [np.empty((count, *list(port.shape)[1:]), np.float32) for port in model.outputs]
+    requests = []
     try:
-        for row, request in enumerate(requests):
-            for port, array in enumerate([*(array[row : row + 1] for array in batched_arrays), *shared_arrays]):
-                request.set_input_tensor(port, openvino.Tensor(array, shared_memory=True))
-            for port, output in enumerate(outputs):
-                request.set_output_tensor(port, openvino.Tensor(output.numpy()[row : row + 1], shared_memory=True))
-            request.start_async()
+        for row in range(count):
+            rows = [array[row : row + 1] for array in inputs[: len(batched)]]
+            results = [array[row : row + 1] for array in outputs]
+            requests.append(_start(model, rows + inputs[len(batched) :], results))
+        while requests:
+            requests.pop().wait()
     finally:
-        for request in requests:  # even when interrupted: they write into memory that is about to be freed
-            request.wait()
-    return outputs
+        requests.clear()  # after Ctrl-C, each waits as it is freed, and that must come before the arrays are
+    return [torch.from_numpy(array) for array in outputs]
+
+
+def _start(model: Any, inputs: list[np.ndarray], outputs: list[np.ndarray]) -> Any:
+    """Start one image, reading from and writing to the arrays' own memory."""
+    request = model.create_infer_request()
+    for port, array in enumerate(inputs):
+        request.set_input_tensor(port, _openvino().Tensor(array, shared_memory=True))
+    for port, array in enumerate(outputs):
+        request.set_output_tensor(port, _openvino().Tensor(array, shared_memory=True))
+    request.start_async()
+    return request
 
 
 @functools.cache
@@ -105,15 +117,13 @@ def _runtime_process() -> int:
 def _openvino() -> ModuleType:
     """Import OpenVINO without its converter tool, which reports to its makers as soon as it is imported."""
     converter = "openvino.tools.ovc"
-    if "openvino" not in sys.modules:
-        sys.modules[converter] = None  # type: ignore[assignment]
-        try:
-            import openvino
-        finally:
-            del sys.modules[converter]
-    import openvino
-
-    return openvino
+    if "openvino" in sys.modules:
+        return sys.modules["openvino"]
+    sys.modules[converter] = None  # type: ignore[assignment]
+    try:
+        return import_module("openvino")
+    finally:
+        del sys.modules[converter]
 
 
 @functools.cache
@@ -135,7 +145,6 @@ def _load(key: str, define: Callable[[], nn.Module], example: tuple[Tensor, ...]
     core = _core()
 
     def compile_module() -> bytes:
-        logger.info("Compiling the network for this CPU. This is done once.")
         stream = io.BytesIO()
         core.compile_model(_convert(define, example), "CPU", settings).export_model(stream)
         return stream.getvalue()

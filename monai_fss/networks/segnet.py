@@ -11,10 +11,10 @@ from torch.nn import functional as F
 
 from monai_fss.networks.decoder import FewShotDecoder
 from monai_fss.networks.encoder import PyramidEncoder, unit_rgb
-from monai_fss.networks.evidence import gather_evidence
+from monai_fss.networks.head import can_compile, head, run_head
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.sums import SupportSums
-from monai_fss.networks.views import SUPPORT_SIZE, support_views, to_input_size
+from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, support_views, to_input_size
 
 __all__ = ["SUPPORT_SIZE", "FewShotSegNet", "Prediction"]
 
@@ -45,13 +45,23 @@ class FewShotSegNet(nn.Module):
         return self.predict(images).logits
 
     def predict(self, images: Tensor) -> Prediction:
-        """Return the logits, and how like the supports each image is."""
-        return self.decode(self.encoder(images), images)
+        """Return the logits, and how like the supports each image is.
+
+        In evaluation mode and without gradients, the decoder takes the CPU's fast path whenever the encoder does.
+        """
+        levels = self.encoder(images)
+        if self.encoder.uses_engine(images) and can_compile(self.decoder):
+            return Prediction(*run_head(levels, images, self.prototype, self.decoder))
+        return self.decode(levels, images)
 
     def decode(self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype | None = None) -> Prediction:
         """Predict from the encoder's ``levels`` of ``images``, by the network's prototype unless one is given."""
-        evidence, likeness = gather_evidence(levels, images, self.prototype if prototype is None else prototype)
-        return Prediction(self.decoder(evidence), likeness)
+        return Prediction(*head(levels, images, self.prototype if prototype is None else prototype, self.decoder))
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """Give ``torch.jit.script``, and so MONAI's ``ckpt_export``, a trace: timm's models cannot all be scripted."""
+        example = self.prototype.readout.new_zeros(1, 3, INPUT_SIZE, INPUT_SIZE)
+        return nn.Sequential(torch.jit.trace(self, example, check_trace=False))  # script takes a trace only as a child
 
     @torch.no_grad()
     def summarise(self, images: Tensor, masks: Tensor, augment: bool = True) -> SupportSums:

@@ -1,0 +1,66 @@
+"""All that follows the encoder, in torch and as one compiled graph."""
+
+import functools
+import hashlib
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from monai_fss.networks import blocks, evidence, sums
+from monai_fss.networks.decoder import FewShotDecoder
+from monai_fss.networks.encoder import unit_rgb
+from monai_fss.networks.engine import run_compiled, source_digest
+from monai_fss.networks.prototype import LEVELS, Prototype
+
+
+def head(levels: Sequence[Tensor], images: Tensor, prototype: Prototype, decoder: nn.Module) -> tuple[Tensor, Tensor]:
+    """Return the logits and the likeness of encoded ``images``."""
+    gathered, likeness = evidence.gather_evidence(levels, images, prototype)
+    return decoder(gathered), likeness
+
+
+def can_compile(decoder: nn.Module) -> bool:
+    """Whether a compiled copy can stand in: it has no gradients, and the cache knows only this package's code."""
+    return type(decoder) is FewShotDecoder and not decoder.training and not torch.is_grad_enabled()
+
+
+def run_head(levels: Sequence[Tensor], images: Tensor, prototype: Prototype, decoder: nn.Module) -> list[Tensor]:
+    """:func:`head` on the CPU's fast path, in fp32.
+
+    The prototype is an input of the graph, so a new one costs nothing. New decoder weights compile a new graph.
+    """
+    readouts = {
+        name: buffer
+        for name, buffer in prototype.named_buffers()
+        if buffer.is_floating_point() and not name.startswith("sum_")
+    }
+    weights = hashlib.sha256()
+    for tensor in decoder.state_dict().values():
+        weights.update(tensor.contiguous().numpy())
+    return run_compiled(
+        f"{weights.hexdigest()} {_definition()}",
+        lambda: _FlatHead(decoder, list(readouts)),
+        [unit_rgb(images), *levels],
+        list(readouts.values()),
+    )
+
+
+class _FlatHead(nn.Module):
+    """:func:`head` with nothing but tensors for arguments."""
+
+    def __init__(self, decoder: nn.Module, readout_names: list[str]) -> None:
+        super().__init__()
+        self.decoder, self.readout_names = decoder, readout_names
+
+    def forward(self, images: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+        prototype = Prototype((1,) * LEVELS)
+        for name, readout in zip(self.readout_names, tensors[LEVELS:], strict=True):
+            setattr(prototype, name, readout)
+        return head(tensors[:LEVELS], images, prototype, self.decoder)
+
+
+@functools.cache
+def _definition() -> str:
+    modules = (blocks.__name__, evidence.__name__, sums.__name__, FewShotDecoder.__module__, Prototype.__module__)
+    return source_digest(__name__, *modules)

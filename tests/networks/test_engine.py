@@ -1,0 +1,133 @@
+import copy
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage import data
+from torch import nn
+from torch.nn import functional as F
+
+from monai_fss.networks.encoder import PyramidEncoder
+from monai_fss.networks.engine import engine_serves, run_compiled
+from monai_fss.networks.int8 import Int8Linear
+from monai_fss.networks.prototype import Prototype
+
+pytestmark = pytest.mark.skipif(not engine_serves(torch.zeros(1)), reason="the fast path is for x86 CPUs")
+
+
+@pytest.fixture(scope="module")
+def images():
+    """Real pictures, which the calibration has never seen."""
+    pictures = [Image.fromarray(load()) for load in (data.immunohistochemistry, data.camera, data.astronaut)]
+    return torch.from_numpy(np.stack([each.convert("RGB").resize((224, 224)) for each in pictures])).permute(0, 3, 1, 2)
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+class AsTuple(nn.Sequential):
+    def forward(self, tokens):
+        return (super().forward(tokens),)
+
+
+def test_int8_features_are_close_to_fp32(images):
+    hard = torch.stack([torch.zeros_like(images[0]), 255 * (images[0] > 128)])  # blank; saturated
+    batch = torch.cat([images[:2], hard])
+    for fast, exact in zip(PyramidEncoder()(batch), PyramidEncoder(fast=False)(batch), strict=True):
+        assert not torch.equal(fast, exact)
+        assert F.cosine_similarity(fast, exact).mean((1, 2)).min() > 0.99
+
+
+def test_an_image_does_not_depend_on_its_batch_its_type_or_the_threads(network, images, threads):
+    with torch.no_grad():
+        threads(1)
+        alone = network(images[1:2])
+        threads(2)
+        for other in (network(images)[1:2], network(images[1:2]), network(images[1:2] / 255)):
+            torch.testing.assert_close(other, alone, atol=1e-3, rtol=0)
+
+
+def test_threads_may_share_an_encoder(images):
+    encoder = PyramidEncoder()
+    with ThreadPoolExecutor(3) as pool:
+        deepest = [levels[3] for levels in pool.map(encoder, images.split(1))]
+    torch.testing.assert_close(torch.cat(deepest), encoder(images)[3])
+
+
+def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network, images):
+    network = copy.deepcopy(network)
+    levels = network.encoder(images)
+
+    def check():
+        with torch.no_grad():
+            prediction = network.predict(images)
+            torch.testing.assert_close(prediction, network.decode(levels, images), atol=2e-3, rtol=1e-3)
+        return prediction.logits
+
+    seen = [check()]
+    for masks in (images[:1, :1] < 150, images[:1, :1] > 150, images[:1, :2] < 120):
+        network.prototype = Prototype.from_sums(network.summarise(images[:1], masks, augment=False))
+        seen.append(check())
+    assert seen[-1].shape[1] == 2 and not torch.allclose(seen[1], seen[2])
+    network.decoder.head.bias.data += 1  # through .data, which no version counter sees
+    assert not torch.allclose(check(), seen[-1])
+
+
+def test_gradients_reach_the_decoder(network, images):
+    assert network(images[:1]).requires_grad
+
+
+def test_scripting_gives_the_fp32_network_for_any_batch(network, images):
+    exact = copy.deepcopy(network)
+    exact.encoder.fast = False
+    with torch.no_grad():
+        scripted = torch.jit.script(copy.deepcopy(network))
+        torch.testing.assert_close(scripted(images[:2] / 255), exact(images[:2]), atol=1e-2, rtol=1e-3)
+
+
+@pytest.mark.parametrize("after_gelu", [False, True])
+def test_int8_layer_neither_saturates_nor_clips(after_gelu, tmp_path, monkeypatch):
+    """Equal weights on equal inputs overflow AVX2's 16-bit sums, unless the weights leave room."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    torch.manual_seed(0)
+    linear = nn.Linear(64, 32).requires_grad_(False)
+    linear.weight[:16] = 0.1
+    layer = Int8Linear(linear, torch.rand(200, 64), after_gelu)
+    tokens = torch.cat([torch.rand(1, 8, 64), torch.full((1, 8, 64), 1000.0)], 1)
+    (output,) = run_compiled(f"test {after_gelu}", lambda: AsTuple(layer), [tokens])
+    error = (output - linear(tokens)).norm(dim=2) / linear(tokens).norm(dim=2)
+    assert error.max() < 0.02
+
+
+def test_a_forked_process_falls_back_on_torch(images):
+    encoder = PyramidEncoder()
+    expected = encoder(images[:1])[3]
+
+    def child():
+        torch.set_num_threads(1)  # as a DataLoader's worker does
+        sys.exit(int(F.cosine_similarity(encoder(images[:1])[3], expected).mean() < 0.99))
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(120)
+    assert process.exitcode == 0
+
+
+def test_a_start_from_the_cache_loads_no_timm_no_hub_client_and_no_telemetry(images):
+    PyramidEncoder()(images[:1])
+    code = (
+        "import sys, torch; from monai_fss.networks import PyramidEncoder; "
+        "PyramidEncoder()(torch.zeros(1, 3, 224, 224)); print(*sys.modules)"
+    )
+    modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "openvino" in modules
+    assert not modules & {"timm", "huggingface_hub", "openvino_telemetry", "openvino.tools.ovc"}
