@@ -1,0 +1,35 @@
+"""Grey textures for generated scenes."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from monai_fss.data.generated_draws import Draws, blur, length, turn
+
+
+def texture_bank(
+    count: int, size: int, seed: int, device: torch.device | str, photographs: Tensor | None = None
+) -> Tensor:
+    """Return (count, 1, size, size) textures of unit spread: clouds, grain, fibres, spots, cracks and cells.
+
+    With (N, 3, size, size) uint8 ``photographs``, a third are the fine detail of those.
+    """
+    draw = Draws([1] * count, size, seed, device)
+    stretch = draw.log_uniform(1, 8) ** draw.chance(0.35)
+    frequency = turn(draw.xy * size / 2, draw.uniform(0, math.pi))
+    frequency = length(frequency * torch.cat([stretch, torch.ones_like(stretch)], 1)) + 1
+    band = torch.exp(-(((frequency / draw.log_uniform(4, 50)).log() / draw.uniform(0.15, 1)) ** 2))
+    spectrum = torch.lerp(frequency ** -draw.uniform(0.6, 2), band, draw.chance(0.6))
+    noise = _unit(torch.fft.ifft2(torch.fft.fft2(draw.white()) * torch.fft.ifftshift(spectrum, (2, 3))).real)
+    forms = [noise, noise, noise.abs(), torch.sigmoid(5 * (noise - draw.uniform(0, 2))), torch.exp(-8 * noise**2)]
+    textures = torch.stack(forms)[draw.index(len(forms)), torch.arange(count, device=device)]
+    if photographs is not None:
+        grey = photographs[draw.index(len(photographs))].float().mean(1, keepdim=True)
+        detail = _unit(grey - blur(grey, draw.uniform(2, 8))).clamp(-3, 3)
+        textures = torch.lerp(textures, detail, draw.chance(1 / 3))
+    return _unit(textures) * (2 * draw.chance(0.5) - 1)
+
+
+def _unit(maps: Tensor) -> Tensor:
+    return (maps - maps.mean((2, 3), keepdim=True)) / (maps.std((2, 3), keepdim=True) + 1e-6)
