@@ -1,0 +1,5 @@
+"""Scoring any method's masks against the truth, with no model loaded."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,89 @@
+"""Which true mask, which predictions and which image belong together."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from monai_fss.data.formats import stem
+from monai_fss.data.pairing import bare_name, fold_name, pair_masks
+from monai_fss.data.ph2_layout import image_case, lesion_case
+from monai_fss.data.sources import Source, find_images, find_masks
+from monai_fss.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """A true mask, its image if that is at hand, and each method's prediction where there is one."""
+
+    truth: Source
+    image: Source | None
+    predictions: tuple[Source | None, ...]
+
+    @property
+    def name(self) -> str:
+        """The image's name, as in ``results.csv``; or else the true mask's."""
+        return (self.image or self.truth).name
+
+
+def find_cases(folders: Sequence[Path], truth: Path, images: Path | None) -> tuple[list[Case], list[list[Source]]]:
+    """Return a case for each true mask and, for each of ``folders``, the predictions that have no truth."""
+    pictures = find_images(images).sources if images else _images_of(truth)
+    if pictures:
+        pairing = pair_masks(pictures, truth)
+        truths = pairing.pairs | {mask: mask for mask in pairing.without_image}
+        if images and not pairing.pairs:
+            raise InputError(f"{images}: no image there has a mask in {truth}")
+    else:
+        truths = {mask: mask for mask in find_masks(truth).sources}
+
+    # Images with no truth take part, or their predictions could be taken for those of a namesake.
+    owners = list(dict.fromkeys([*truths, *pictures]))
+    pairings = [pair_masks(owners, folder) for folder in folders]
+    for folder, pairing in zip(folders, pairings, strict=True):
+        if truths.keys().isdisjoint(pairing.pairs):
+            raise InputError(
+                f"{folder}: no mask there is named after a true one, such as {next(iter(truths.values())).name}; "
+                "where masks belong to a DICOM series or refer to their images, give --images"
+            )
+    cases = [
+        Case(mask, None if owner is mask else owner, tuple(pairing.pairs.get(owner) for pairing in pairings))
+        for owner, mask in truths.items()
+    ]
+    unmatched = [
+        pairing.without_image + [mask for owner, mask in pairing.pairs.items() if owner not in truths]
+        for pairing in pairings
+    ]
+    return sorted(cases, key=lambda case: case.name), unmatched
+
+
+def method_names(folders: Sequence[Path]) -> list[str]:
+    """The shortest ends of the folders' paths that tell them apart, without a last ``masks``."""
+    paths = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100 (a link keeps its own name)
+    parts = [(path.parent if path.name == "masks" else path).parts for path in paths]
+    for length in range(1, max(map(len, parts)) + 1):
+        names = [Path(*each[-length:]).as_posix() for each in parts]
+        if len(set(names)) == len(names):
+            return names
+    raise InputError(f"{Counter(names).most_common(1)[0][0]}: is given twice as predictions")
+
+
+def _images_of(truth: Path) -> list[Source]:
+    """The images that lie with the true masks: in ``images/``, in a PH² root, or as ``x.jpg`` beside ``x_mask.png``."""
+    if not truth.is_dir():
+        return []
+    folder = (truth.parent if truth.name == "masks" else truth) / "images"
+    with suppress(InputError):  # Scoring needs no image.
+        if folder.is_dir():
+            return find_images(folder).sources
+        masks = find_masks(truth).sources
+        if any(lesion_case(mask.name) for mask in masks):
+            return [image for image in find_images(truth).sources if image_case(image.name)]
+        bare = {mask: bare_name(mask.files[0].name) for mask in masks}
+        unmarked = {mask: name for mask, name in bare.items() if name == fold_name(stem(mask.files[0].name))}
+        marked = {name for mask, name in bare.items() if mask not in unmarked}
+        if 2 * len(marked & set(unmarked.values())) > len(marked):
+            return list(unmarked)
+    return []

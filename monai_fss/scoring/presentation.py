@@ -1,0 +1,209 @@
+"""An evaluation as people read it: lines for the terminal, and the report's page."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from monai_fss.report.page import Card, Page, Table
+from monai_fss.report.thumbnails import PREDICTION_COLOUR, TRUTH_COLOUR
+from monai_fss.scoring.bootstrap import RESAMPLES, Estimate
+from monai_fss.scoring.scores import Scored, thumbnail_key
+from monai_fss.scoring.summary import Estimates, image_scores, metric_table
+
+Summary = Mapping[str, Any]
+
+_HEADINGS = {
+    "dsc": "DSC",
+    "hammoud": "Hammoud",
+    "xor": "XOR",
+    "jaccard": "Jaccard",
+    "thresholded_jaccard": "ISIC score",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "hd95_mm": "HD95 (mm)",
+    "hd95_px": "HD95 (px)",
+}
+_CONSEQUENCES = {
+    "unreadable truth": "could not be scored",
+    "missing": "counted as a miss",
+    "unusable": "counted as a miss",
+    "unmatched": "not scored",
+}
+_MOST_PRINTED = 10
+_MOST_PLOTTED = 24
+_MOST_TABLE_ROWS = 300
+
+
+def summary_lines(summary: Summary) -> Iterator[str]:
+    """The means of the first three metrics with their intervals, then the warnings and the first problems."""
+    yield f"{summary['images']} images scored. Means, with 95% intervals:"
+    for names, estimates in (*_mean_rows(summary), *_difference_rows(summary)):
+        figures = (f"{_HEADINGS[name]} {' '.join(_cell(estimates[name]))}" for name in ("dsc", "hammoud", "xor"))
+        yield f"  {', '.join(names)}: {'  '.join(figures)}"
+    yield from summary["warnings"]
+    for problem in summary["problems"][:_MOST_PRINTED]:
+        method = f" in {problem['method']}" if problem["method"] else ""
+        cause = (
+            problem["message"]
+            if problem["kind"].startswith(("unus", "unre"))
+            else f"{problem['file']} {problem['message']}"
+        )
+        yield f"{problem['kind']}{method}: {cause}; {_CONSEQUENCES[problem['kind']]}"
+    if len(summary["problems"]) > _MOST_PRINTED:
+        yield f"summary.json names {len(summary['problems']) - _MOST_PRINTED} more."
+
+
+def evaluation_page(
+    summary: Summary,
+    scored: Sequence[Scored],
+    groupings: Mapping[str, Mapping[str, str]],
+    confidences: Sequence[np.ndarray],
+) -> Page:
+    """The report of an evaluation. ``confidences`` has one for each case, for each method."""
+    methods = list(summary["methods"])
+    labels = list(summary["methods"][methods[0]].get("labels", ()))
+    metrics, scores = metric_table(scored)
+    shown = [index for index, metric in enumerate(metrics) if metric.startswith(("dsc", "hammoud", "xor", "hd95"))]
+    overall = image_scores(scores)[..., shown]
+    cards = [
+        Card(
+            each.case.name,
+            thumbnail_key(index, each.case),
+            *each.faults[index],
+            numbers=[
+                *overall[index, row].tolist(),
+                *scores[index, row, : len(labels), 0].tolist(),
+                float(confidences[index][row]),
+                100 * each.true_share,
+            ],
+            facets=[method] * (len(methods) > 1) + [members[each.case.name] for members in groupings.values()],
+        )
+        for index, method in enumerate(methods)
+        for row, each in enumerate(scored)
+    ]
+    kinds = Counter(problem["kind"] for problem in summary["problems"])
+    return Page(
+        title="Evaluation report",
+        figures={
+            "images": f"{summary['images']:,}",
+            **{f"DSC, {name}": _cell(each["overall"]["dsc"])[0] for name, each in summary["methods"].items()},
+        },
+        warnings=[*summary["warnings"], *(f"{count} {kind}: {_CONSEQUENCES[kind]}." for kind, count in kinds.items())],
+        notes=list(_notes(summary)),
+        legend=[("prediction", PREDICTION_COLOUR), ("truth", TRUTH_COLOUR)],
+        numbers=[
+            *(_heading(metrics[index], summary) for index in shown),
+            *(f"DSC, {label}" for label in labels),
+            "confidence",
+            "true size (%)",
+        ],
+        cards=sorted(cards, key=lambda card: (card.status == "ok", card.numbers[0])),
+        plots=list(_plots(summary)),
+        facets=["method"] * (len(methods) > 1) + list(groupings),
+        tables=[table for table in _tables(summary) if table.rows],
+    )
+
+
+def _heading(metric: str, summary: Summary) -> str:
+    return _HEADINGS[f"hd95_{summary['hd95_unit']}" if metric == "hd95" else metric]
+
+
+def _cell(estimate: Estimate, decimals: int = 3) -> tuple[str, str]:
+    """A mean, and its small print."""
+    mean, low, high = (
+        None if estimate[key] is None else f"{estimate[key]:z.{decimals}f}" for key in ("mean", "low", "high")
+    )
+    details = [f"{low} to {high}"] * (low is not None) + [f"{estimate['undefined']} undefined"] * bool(
+        estimate["undefined"]
+    )
+    return mean or "none", f"({'; '.join(details)})" if details else ""
+
+
+_Rows = list[tuple[list[str], Estimates]]
+
+
+def _mean_rows(summary: Summary) -> _Rows:
+    rows: _Rows = []
+    for method, results in summary["methods"].items():
+        if "labels" in results:
+            parts = [*results["labels"].items(), ("mean of labels", results["overall"]), ("merged", results["merged"])]
+            rows += [([method, label], estimates) for label, estimates in parts]
+        else:
+            rows.append(([method], results["overall"]))
+    return rows
+
+
+def _difference_rows(summary: Summary) -> _Rows:
+    return [([f"{each['method']} minus {each['minus']}"], each["overall"]) for each in summary["differences"]]
+
+
+def _group_rows(summary: Summary) -> dict[str, _Rows]:
+    methods = summary["methods"]
+    return {
+        grouping: [
+            ([group] + [method] * (len(methods) > 1), results["groups"][grouping][group])
+            for group in groups
+            for method, results in methods.items()
+        ]
+        for grouping, groups in next(iter(methods.values()))["groups"].items()
+    }
+
+
+def _tables(summary: Summary) -> Iterator[Table]:
+    def table(title: str, caption: str, keys: list[str], rows: _Rows) -> Table:
+        columns = (
+            keys[: len(rows[0][0]) if rows else 0] + ["images"] + [_heading(each, summary) for each in summary["means"]]
+        )
+        cells = [
+            [
+                *names,
+                str(estimates["dsc"]["n"]),
+                *(_cell(each, 1 if "hd95" in name else 3) for name, each in estimates.items()),
+            ]
+            for names, estimates in rows
+        ]
+        return _shortened(Table(title, caption, columns, cells))
+
+    problems = [[each["kind"], each["method"] or "", each["file"], each["message"]] for each in summary["problems"]]
+    yield table("Means", "Lower is better for Hammoud, XOR and HD95.", ["method", "label"], _mean_rows(summary))
+    tie = "Image by image. A difference whose interval includes 0 is a tie."
+    yield table("Paired differences", tie, ["methods"], _difference_rows(summary))
+    for grouping, rows in _group_rows(summary).items():
+        yield table(f"By {grouping}", "", [grouping, "method"], rows)
+    yield _shortened(Table("Problems", "", ["kind", "method", "file", "cause"], problems))
+
+
+def _shortened(table: Table) -> Table:
+    if len(table.rows) <= _MOST_TABLE_ROWS:
+        return table
+    caption = f"{table.caption} The first {_MOST_TABLE_ROWS} of {len(table.rows):,} rows; summary.json has all."
+    return Table(table.title, caption, table.columns, table.rows[:_MOST_TABLE_ROWS])
+
+
+def _notes(summary: Summary) -> Iterator[str]:
+    yield f"Intervals are 95%, from {RESAMPLES:,} bootstrap resamples of the images with seed {summary['seed']}."
+    for method, results in summary["methods"].items():
+        if (check := results["confidence"]) and check["spearman"] is not None:
+            yield (
+                f"The confidence of {method} ranks its true DSC with Spearman {check['spearman']:.2f}, "
+                f"and is off by {check['mean_absolute_error']:.3f} on average."
+            )
+
+
+def _plots(summary: Summary) -> Iterator[dict[str, object]]:
+    by_method = {"colour": "method", "y": "DSC"}
+    yield {"kind": "histogram", "title": "DSC", "x": "DSC", "colour": "method"}
+    yield {"kind": "scatter", "title": "DSC by true size", "x": "true size (%)", "logarithmic": True, **by_method}
+    yield {"kind": "scatter", "title": "DSC by confidence", "x": "confidence", **by_method}
+    intervals = {"Paired differences": _difference_rows(summary)}
+    intervals |= {f"By {grouping}": rows for grouping, rows in _group_rows(summary).items()}
+    for title, rows in intervals.items():
+        lines = [
+            [", ".join(names), *(estimates["dsc"][key] for key in ("mean", "low", "high"))]
+            for names, estimates in rows
+            if estimates["dsc"]["low"] is not None
+        ]
+        if len(lines) <= _MOST_PLOTTED:
+            yield {"kind": "intervals", "title": title, "x": "mean DSC, with its interval", "rows": lines}

@@ -1,0 +1,122 @@
+"""Each prediction's scores against its truth."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from monai_fss.data.geometry import Geometry
+from monai_fss.data.masks import read_mask, read_mask_with_geometry
+from monai_fss.data.reading import read_image
+from monai_fss.errors import InputError
+from monai_fss.inference.support_labels import Values
+from monai_fss.metrics.overlap import Confusion
+from monai_fss.metrics.surface import compute_hd95, diagonal
+from monai_fss.report.thumbnails import SIDE, save_comparison
+from monai_fss.scoring.cases import Case
+from monai_fss.scoring.labels import LabelPlan, mask_values
+
+OVERLAPS = ("dsc", "hammoud", "xor", "jaccard", "thresholded_jaccard", "sensitivity", "specificity")
+METRICS = (*OVERLAPS, "hd95")
+# A prediction that is missing is not an empty one, which would be perfect wherever the truth is empty.
+_MISS = {"dsc": 0, "hammoud": 1, "xor": 1, "jaccard": 0, "thresholded_jaccard": 0, "sensitivity": 0, "specificity": 0}
+_MOST_THREADS = 4  # each holds a pair of masks, which may be large volumes
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    """A case and its scores.
+
+    Attributes:
+        scores: (methods, regions, `METRICS`). The regions are the labels and then, if several, all of them merged.
+        unit: of HD95, ``mm`` or ``px``.
+        true_share: how much of the image the truth covers.
+        faults: for each method, ``("ok", "")``, or ``missing`` or ``unusable`` and the cause.
+        values: those that the true mask and then each prediction held.
+    """
+
+    case: Case
+    scores: np.ndarray
+    unit: str
+    true_share: float
+    faults: tuple[tuple[str, str], ...]
+    values: tuple[Values, ...]
+
+
+def thumbnail_key(method: int, case: Case) -> str:
+    """The key of a comparison's picture. No image's name starts with a slash, so a run's own pictures stay."""
+    return f"/{method}/{case.name}"
+
+
+def score_cases(cases: Sequence[Case], plan: LabelPlan, output: Path) -> tuple[list[Scored], dict[str, str]]:
+    """Score each case and keep its pictures under ``output``. Also return why each unreadable truth is."""
+    scored, unreadable = [], {}
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        results = pool.map(partial(_score_case, plan=plan, output=output), cases)
+        for case, result in zip(cases, tqdm(results, "Scoring", len(cases), leave=False, disable=None), strict=True):
+            if isinstance(result, Scored):
+                scored.append(result)
+            else:
+                unreadable[case.name] = result
+    if not scored:
+        raise InputError(f"no true mask can be read: {next(iter(unreadable.values()))}")
+    return scored, unreadable
+
+
+def _score_case(case: Case, plan: LabelPlan, output: Path) -> Scored | str:
+    try:
+        true, geometry, pixels = _read_truth(case)
+    except InputError as error:
+        return str(error)
+    values, faults, scores = [mask_values(true)], [], []
+    true = plan.select(true, 0)
+    for method, source in enumerate(case.predictions):
+        predicted, fault = np.zeros(true.shape, np.uint8), ("missing", "has no prediction")
+        if source:
+            try:
+                predicted, fault = read_mask(source, geometry), ("ok", "")
+            except InputError as error:
+                fault = ("unusable", str(error))
+        values.append(mask_values(predicted))
+        faults.append(fault)
+        predicted = plan.select(predicted, 1 + method)
+        scores.append(_score_regions(predicted, true, geometry.spacing, plan, missed=fault[0] != "ok"))
+        save_comparison(output, thumbnail_key(method, case), pixels, predicted, true, geometry.spacing)
+    unit = "mm" if geometry.spacing else "px"
+    return Scored(case, np.array(scores), unit, np.count_nonzero(true) / true.size, tuple(faults), tuple(values))
+
+
+def _read_truth(case: Case) -> tuple[np.ndarray, Geometry, np.ndarray | None]:
+    """The true mask, its geometry and its image. An image that is damaged or of another size is done without."""
+    if case.image:
+        with suppress(InputError):
+            scan = read_image(case.image, SIDE)
+            return read_mask(case.truth, scan.geometry), scan.geometry, scan.pixels
+    return *read_mask_with_geometry(case.truth), None
+
+
+def _score_regions(
+    predicted: np.ndarray, true: np.ndarray, spacing: Sequence[float] | None, plan: LabelPlan, missed: bool
+) -> np.ndarray:
+    """(regions, `METRICS`)"""
+    if len(true) == 1:  # As a volume one slice thick, all of a picture's object would be surface.
+        predicted, true, spacing = predicted[0], true[0], spacing and spacing[1:]
+    rows = []
+    for value in [*plan.labels, None] if len(plan.labels) > 1 else [None]:
+        ours, theirs = (mask.astype(bool, copy=False) if value is None else mask == value for mask in (predicted, true))
+        # NumPy counts, since torch's threads would fight those of the pool.
+        tp, positives, trues = np.count_nonzero(ours & theirs), np.count_nonzero(ours), np.count_nonzero(theirs)
+        counts = [tp, positives - tp, trues - tp, theirs.size - positives - trues + tp]
+        confusion = Confusion(*torch.tensor(counts, dtype=torch.float64))
+        row = {name: getattr(confusion, name)().item() for name in OVERLAPS}
+        if missed:
+            row = {name: np.nan if np.isnan(score) else _MISS[name] for name, score in row.items()}
+        rows.append([*row.values(), diagonal(true.shape, spacing) if missed else compute_hd95(ours, theirs, spacing)])
+    return np.array(rows)
