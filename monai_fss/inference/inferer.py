@@ -1,0 +1,44 @@
+"""The inferer: runs the network on a batch of pictures, or on the slices of a volume."""
+
+from typing import Any
+
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from torch import Tensor
+
+from monai_fss.inference.options import one_of
+from monai_fss.inference.presets import PRESETS
+from monai_fss.networks.segnet import FewShotSegNet, Prediction
+
+
+class FewShotInferer(Inferer):
+    """Segment pictures, or volumes slice by slice with the slices then made to agree.
+
+    Args:
+        preset: ``"default"`` or ``"accurate"``.
+    """
+
+    def __init__(self, preset: str = "default") -> None:
+        super().__init__()
+        self.preset = one_of("preset", preset, PRESETS)
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, network: FewShotSegNet, *args: Any, **kwargs: Any) -> MetaTensor:  # type: ignore[override]
+        """Map (B, C, S, S) to (B, L, s, s) logits, or (B, C, S, S, D) to (B, L, s, s, D).
+
+        The result's ``meta["likeness"]``, (B,), says how like the supports each input is.
+        """
+        inputs = inputs.as_subclass(Tensor)
+        if inputs.ndim == 5:
+            logits, likeness = map(torch.stack, zip(*(self._volume(volume, network) for volume in inputs), strict=True))
+        else:
+            logits, likeness = PRESETS[self.preset].predict(network, inputs)
+        return MetaTensor(logits, meta={"likeness": likeness})
+
+    def _volume(self, volume: Tensor, network: FewShotSegNet) -> Prediction:
+        slices = volume.permute(3, 0, 1, 2)  # (D, C, S, S)
+        batches = slices.split(64 if volume.is_cuda else 8)
+        parts = [PRESETS[self.preset].predict(network, batch.contiguous()) for batch in batches]
+        logits, likeness = map(torch.cat, zip(*parts, strict=True))
+        return Prediction(logits.permute(1, 2, 3, 0), likeness.quantile(0.75))

@@ -1,0 +1,141 @@
+"""One support, cut down to what a prototype learns from it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from monai_fss.data.reading import Scan
+from monai_fss.errors import InputError
+from monai_fss.inference.support_labels import UNNAMED, Values
+from monai_fss.inference.volume_shape import SHAPE_GRID
+from monai_fss.networks.segnet import SUPPORT_SIZE
+
+# Neighbouring slices say nearly the same, so a volume of any depth is learnt from this many at most.
+OBJECT_SLICES = 40
+BACKGROUND_SLICES = 24
+
+
+class Box(NamedTuple):
+    """A box round one object, in pixels of the upright image from its top left corner."""
+
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+    value: int = UNNAMED
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The slices of a support at the network's size, with what the user said about them.
+
+    Attributes:
+        pixels: (N, S, S, C) uint8. A picture has one slice.
+        masks: (N, S, S) label values, or ``None`` where the object must be found.
+        boxes: with corners as fractions of the width and height.
+        values: the labels that it shows.
+        whole: a coarse copy of a fully labelled volume's mask.
+        note: how a volume's mask was read.
+    """
+
+    pixels: np.ndarray
+    masks: np.ndarray | None = None
+    boxes: tuple[Box, ...] = ()
+    values: Values = (UNNAMED,)
+    whole: np.ndarray | None = None
+    note: str = ""
+
+    @cached_property
+    def digest(self) -> str:
+        """Differs between any two samples that teach something different."""
+        digest = hashlib.sha256(repr((self.pixels.shape, self.boxes, self.values)).encode())
+        for array in (self.pixels, self.masks, self.whole):
+            digest.update(b"none" if array is None else np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+def make_sample(scan: Scan, mask: np.ndarray | None = None, box: Sequence | None = None) -> Sample:
+    """Prepare a support.
+
+    Args:
+        scan: the image, read at any size; ``SUPPORT_SIZE`` is the quickest.
+        mask: (D, H, W) or (H, W) label values at the image's full size, 0 for background.
+        box: ``(x0, y0, x1, y1)`` at the image's full size, or a list of such boxes. An empty list means no object.
+    """
+    if mask is not None and box is not None:
+        raise InputError("a support takes a mask or boxes, not both")
+    if mask is not None:
+        return _masked(scan, np.asarray(mask))
+    if box is not None:
+        return _boxed(scan, [box] if len(box) and np.isscalar(box[0]) else box)
+    return Sample(_squash(scan, _spread(np.arange(len(scan.pixels)), OBJECT_SLICES)))
+
+
+def _masked(scan: Scan, mask: np.ndarray) -> Sample:
+    mask = mask[None] if mask.ndim == 2 else mask
+    if mask.shape != tuple(scan.geometry.shape):
+        raise InputError(f"the mask's shape is {mask.shape}, and its image's is {tuple(scan.geometry.shape)}")
+    has_object = mask.any(axis=(1, 2))
+    drawn, empty = np.flatnonzero(has_object), np.flatnonzero(~has_object)
+    # Nothing that is worth segmenting in a volume is one slice thick, so a lone slice counts as drawn too.
+    sparse = len(empty) > 0 and (len(drawn) == 1 or bool((np.diff(drawn) > 1).any()))
+    slices = np.union1d(_spread(drawn, OBJECT_SLICES), _spread(empty, 0 if sparse else BACKGROUND_SLICES))
+    masks = _nearest(mask, slices, SUPPORT_SIZE).astype(np.uint16)
+    values = tuple(np.flatnonzero(np.bincount(masks.ravel())[1:]) + 1)
+    whole, note = None, ""
+    if sparse:
+        note = f"{len(drawn)} of its {len(mask)} slices are drawn, and the others are taken as not labelled"
+    elif len(mask) > 1:
+        note = f"labelled on {len(drawn)} of its {len(mask)} slices, and the others are taken as background"
+        whole = _nearest(mask, _centres(len(mask), 2 * SHAPE_GRID), 2 * SHAPE_GRID).astype(np.uint16)
+    return Sample(_squash(scan, slices), masks, values=tuple(map(int, values)), whole=whole, note=note)
+
+
+def _boxed(scan: Scan, boxes: Sequence) -> Sample:
+    depth, height, width = scan.geometry.shape
+    if depth > 1:
+        raise InputError("a volume cannot take boxes: give a mask with a few slices drawn")
+    pixels = _squash(scan, np.arange(1))
+    if not len(boxes):
+        return Sample(pixels, np.zeros(pixels.shape[:3], np.uint16), values=())
+    scaled = tuple(_as_fractions(Box(*box), width, height) for box in boxes)
+    return Sample(pixels, boxes=scaled, values=tuple(sorted({box.value for box in scaled})))
+
+
+def _as_fractions(box: Box, width: int, height: int) -> Box:
+    corners = ", ".join(f"{corner:g}" for corner in box[:4])
+    x0, x1 = sorted((box.x0 / width, box.x1 / width))
+    y0, y1 = sorted((box.y0 / height, box.y1 / height))
+    # A box dragged a little over the edge is common; one far over it was drawn on another size of the image.
+    if min(x0, y0) < -0.05 or max(x1, y1) > 1.05:
+        raise InputError(f"the box {corners} lies outside its image of {width} x {height}")
+    x0, y0, x1, y1 = (float(np.clip(corner, 0, 1)) for corner in (x0, y0, x1, y1))
+    if (x1 - x0) * width < 2 or (y1 - y0) * height < 2:
+        raise InputError(f"the box {corners} is under 2 pixels across: give its corners in pixels")
+    return Box(x0, y0, x1, y1, int(box.value))
+
+
+def _centres(length: int, count: int) -> np.ndarray:
+    """The middle index of each of ``count`` equal parts."""
+    return (2 * np.arange(count) + 1) * length // (2 * max(count, 1))
+
+
+def _spread(indices: np.ndarray, most: int) -> np.ndarray:
+    return indices[_centres(len(indices), min(most, len(indices)))]
+
+
+def _nearest(mask: np.ndarray, slices: np.ndarray, size: int) -> np.ndarray:
+    rows, columns = (_centres(length, size) for length in mask.shape[1:])
+    return np.stack([mask[index][rows][:, columns] for index in slices])
+
+
+def _squash(scan: Scan, slices: np.ndarray) -> np.ndarray:
+    size = (SUPPORT_SIZE, SUPPORT_SIZE)
+    planes = (scan.pixels[index] for index in slices)
+    pictures = (Image.fromarray(plane[..., 0] if plane.shape[2] == 1 else plane) for plane in planes)
+    return np.stack([np.atleast_3d(picture.resize(size, Image.Resampling.BILINEAR)) for picture in pictures])

@@ -1,0 +1,3 @@
+"""Fitting the shape of the supports' objects to a volume."""
+
+SHAPE_GRID = 32
