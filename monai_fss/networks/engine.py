@@ -4,7 +4,6 @@ import functools
 import hashlib
 import io
 import os
-import platform
 import sys
 import threading
 import warnings
@@ -38,7 +37,7 @@ def engine_serves(images: Tensor) -> bool:
         not is_exporting()
         and images.device.type == "cpu"
         and len(images) > 0
-        and platform.machine().lower() in ("x86_64", "amd64")
+        and torch.backends.cpu.get_cpu_capability().startswith(("AVX2", "AVX512"))  # int8 needs these to win
         and _runtime_process() == os.getpid()  # OpenVINO's threads do not survive a fork
     )
 

@@ -17,7 +17,7 @@ from monai_fss.networks.engine import engine_serves, run_compiled
 from monai_fss.networks.int8 import Int8Linear
 from monai_fss.networks.prototype import Prototype
 
-pytestmark = pytest.mark.skipif(not engine_serves(torch.zeros(1)), reason="the fast path is for x86 CPUs")
+pytestmark = pytest.mark.skipif(not engine_serves(torch.zeros(1)), reason="the fast path needs AVX2")
 
 
 @pytest.fixture(scope="module")
