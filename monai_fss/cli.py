@@ -46,18 +46,17 @@ def _segment(images: Path, **keys: Any) -> None:
 
 def _fit(**options: Any) -> None:
     """Save a support's prototype, to give to --support."""
-    from monai_fss.inference.support import fit
+    from monai_fss.training.fit import fit
 
     for line in [*fit(**options).notes, f"Prototype: {options['output']}"]:
         print(printable(line))
 
 
-def _evaluate(labels: str | None, **options: Any) -> int:
+def _evaluate(**options: Any) -> int:
     """Score any method's masks against true ones."""
-    from monai_fss.inference.support_labels import parse_labels
     from monai_fss.scoring.evaluation import evaluate
 
-    evaluation = evaluate(labels=parse_labels(labels), **options)
+    evaluation = evaluate(**options)
     print(evaluation.text)
     return 0 if evaluation.complete else 1
 

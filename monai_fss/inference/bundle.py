@@ -16,6 +16,7 @@ from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
 from monai_fss.errors import InputError, report_failure, unwrapped_errors
 from monai_fss.inference.options import one_of
 from monai_fss.inference.presets import PRESETS
+from monai_fss.networks.segnet import FewShotSegNet
 
 NAME = "fss_segmentation"
 _PACKAGE = Path(__file__).parents[1]
@@ -32,12 +33,12 @@ def bundle_root() -> Path:
 def open_bundle(**keys: Any) -> ConfigParser:
     """Parse ``inference.json`` with some keys replaced. Text among them stays text, even if it starts with ``$``."""
     # Every _target_ is a full path, so MONAI's slow search of all its modules for short names is turned off.
-    parser = ConfigParser(excludes="monai", globals={"keys": keys})
+    parser = ConfigParser(excludes="monai", globals={"given": list(keys.values())})
     parser.read_config(Path(keys.get("bundle_root") or bundle_root(), "configs", "inference.json"))
-    for key in keys:
+    for place, key in enumerate(keys):
         if key not in parser:
             raise _unknown_key(key, parser.get())
-        parser[key] = f"$keys[{key!r}]"
+        parser[key] = f"$given[{place}]"
     return parser
 
 
@@ -47,10 +48,9 @@ def build(parser: ConfigParser, key: str) -> Any:
         return parser.get_parsed_content(key)
 
 
-def load_network(encoder_weights: str | Path | None = None, device: str | torch.device | None = None) -> Any:
-    """Return the shipped ``FewShotSegNet`` with its built-in prototype, in evaluation mode."""
-    weights = Path(encoder_weights) if encoder_weights else None
-    return build(open_bundle(encoder_weights=weights, device=device or default_device()), "network")
+def load_network(encoder_weights: str | Path | None = None, device: str | torch.device | None = None) -> FewShotSegNet:
+    """Return the shipped network with its built-in prototype, in evaluation mode."""
+    return build(open_bundle(encoder_weights=encoder_weights, device=device or default_device()), "network")
 
 
 def load_weights(network: torch.nn.Module, checkpoint: Path, device: str | torch.device) -> torch.nn.Module:

@@ -165,4 +165,5 @@ class FolderEvaluator(Evaluator):
         self._progress.update()
         if row["status"] == "failed":
             name, message = printable(row["image"]), row["message"]
-            tqdm.write(f"failed: {message}" if name in message else f"failed: {name}: {message}", file=sys.stderr)
+            write = tqdm.write if sys.stderr.isatty() else print
+            write(f"failed: {message}" if name in message else f"failed: {name}: {message}", file=sys.stderr)

@@ -104,7 +104,7 @@ class Pipeline:
             restored = self.postprocessing(item)["pred"]
         geometry, assessment = item["geometry"], assess(item["pred"], item["likeness"])
         return Result(
-            slices=geometry.upright(np.asarray(restored)[0].T),
+            slices=geometry.from_source(np.asarray(restored)[0]),
             confidence=assessment.confidence,
             message=assessment.reason or "",
             unlike=assessment.unlike,

@@ -16,11 +16,12 @@ from monai_fss.data.writing import mask_names, write_mask
 from monai_fss.errors import InputError
 from monai_fss.inference.pipeline import Item, Pipeline, Result
 from monai_fss.metrics.size import measure, size_columns
+from monai_fss.report.page import REPORT
 from monai_fss.report.segmentation import write_segment_report
 from monai_fss.report.thumbnails import save_thumbnail
 from monai_fss.transforms.loading import to_pixels
 
-MASKS, TABLE, REPORT = "masks", "results.csv", "report.html"
+MASKS, TABLE = "masks", "results.csv"
 COLUMNS = ("image", "mask", "status", "confidence", "message")
 
 Row = dict[str, Any]

@@ -8,8 +8,9 @@ from pathlib import Path
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.confidence import support_advice
 from monai_fss.inference.processes import is_first_process
-from monai_fss.inference.results import MASKS, REPORT, TABLE, Row
+from monai_fss.inference.results import MASKS, TABLE, Row
 from monai_fss.inference.support import SupportSet
+from monai_fss.report.page import REPORT
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Summary:
     def warnings(self) -> list[str]:
         """What the user must act on."""
         unlike = sum(row.get("unlike", False) for row in self.rows)
-        advice = support_advice(unlike, len(self.rows) - self.counts["failed"], not self.support.examples)
+        advice = support_advice(unlike, len(self.rows) - self.counts["failed"], self.support.with_built_in)
         return [advice] if advice else []
 
     def show(self) -> None:
