@@ -13,12 +13,16 @@ from torch.nn import functional as F
 
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
-from monai_fss.networks.sums import hypercolumns
 
 WORKING_SIZE = 112  # of the masks, while their shape is judged
 DARK_LIGHTNESS = 20  # on Lab's scale of 100
 LENS_MARGIN = 5
+RIM_REACH = 5  # an object this near the view's edge was stopped by the rim, not by its own outline
 MIN_SOLIDITY = 0.9
+LENS_SOLIDITY = 0.97
+MIN_STABILITY = 0.4  # the object's area cut a little higher, over its area cut a little lower
+BOX_STEPS = 4  # a box is a start so near the answer that more steps only eat into the object
+RIM_WEIGHT = 4  # of the edges that tie the rim together, as a multiple of all other edges
 
 
 class Partition(NamedTuple):
@@ -27,7 +31,7 @@ class Partition(NamedTuple):
     fiedler: Tensor  # (B, g, g), positive on the object's side and 0 outside the field of view
     mask: Tensor  # (B, S, S) bool
     box: Tensor  # (B, 4): x0, y0, x1, y1, the last two exclusive; all 0 for an empty mask
-    doubtful: Tensor  # (B,) bool: the mask is empty, ragged, or runs off the field of view
+    doubtful: Tensor  # (B,) bool: the mask is empty, ragged or vague, or runs off the field of view
 
 
 def fiedler_vector(affinity: Tensor, start: Tensor, steps: int) -> Tensor:
@@ -49,8 +53,22 @@ def field_of_view(lightness: np.ndarray) -> np.ndarray:
     """Return where a (S, S) image of Lab lightness is not the dark surround of a lens."""
     dark, _ = ndimage.label(lightness < DARK_LIGHTNESS)
     corners = dark[[0, 0, -1, -1], [0, -1, 0, -1]]
-    view = ~ndimage.binary_dilation(np.isin(dark, corners[corners > 0]), iterations=LENS_MARGIN)
-    return view if view.mean() > 0.1 else np.ones_like(view)
+    surround = np.isin(dark, corners[corners > 0])
+    view = ~ndimage.binary_dilation(surround, iterations=LENS_MARGIN)
+    # A lens leaves a convex opening. Any other dark surround is background, against which the object is cut.
+    return view if view.mean() > 0.1 and _solidity(~surround) > LENS_SOLIDITY else np.ones_like(view)
+
+
+def is_doubtful(mask: np.ndarray, view: np.ndarray) -> bool:
+    """Whether a mask is empty, ragged, or reaches the edge of ``view``. Both are bool, at the working size."""
+    runs_off = (mask & ~ndimage.binary_erosion(view, iterations=RIM_REACH)).any()
+    return bool(not mask.any() or runs_off or _solidity(mask) < MIN_SOLIDITY)
+
+
+def tie_rim(affinity: Tensor, rim: Tensor) -> Tensor:
+    """Join all the (B, N) ``rim`` nodes to each other, so that no cheap cut divides the background."""
+    share = rim / rim.sum(1, keepdim=True).clamp(min=1)
+    return affinity + RIM_WEIGHT * affinity.sum((1, 2), keepdim=True) * share[:, :, None] * share[:, None]
 
 
 def mask_boxes(masks: Tensor) -> Tensor:
@@ -66,10 +84,11 @@ class SpectralPartition(nn.Module):
 
     Args:
         rule: ``"paper"`` cuts the clipped correlation of hypercolumns by sign, and takes the smaller side.
-            ``"default"`` multiplies that by a colour kernel, leaves out a lens's dark surround, and takes the most
-            central large piece of the more central side, with its holes filled.
+            ``"default"`` multiplies the deepest level's correlation by a colour kernel, leaves out a lens's dark
+            surround, and ties the rim of the view together. It cuts the side away from the rim at half its height,
+            and takes the most central large piece, with its holes filled.
         grid: the graph has ``grid`` x ``grid`` nodes.
-        steps: of power iteration, from the image's lightness. Stopping early favours cuts between light and dark.
+        steps: of power iteration. The default rule stops early, before one part of the object outweighs the rest.
     """
 
     def __init__(self, rule: Literal["default", "paper"] = "default", grid: int = 28, steps: int | None = None) -> None:
@@ -77,11 +96,12 @@ class SpectralPartition(nn.Module):
         if rule not in ("default", "paper"):
             raise ValueError(f"rule must be 'default' or 'paper', not {rule!r}")
         self.rule, self.grid = rule, grid
-        self.steps = {"default": 40, "paper": 200}[rule] if steps is None else steps
+        self.steps = {"default": 20, "paper": 200}[rule] if steps is None else steps
 
     def affinity(self, levels: Sequence[Tensor], colour: Tensor | None = None, view: Tensor | None = None) -> Tensor:
         """Return W, (B, N, N). ``colour`` is (B, N, 3) in Lab, and ``view`` (B, N) is 1 for the nodes that count."""
-        columns = hypercolumns([resize(level, [self.grid, self.grid]) for level in levels])
+        on_grid = [resize(level, [self.grid, self.grid]) for level in levels]
+        columns = torch.cat([F.normalize(level, dim=1) for level in on_grid], 1).flatten(2).transpose(1, 2)
         view = torch.ones_like(columns[..., 0]) if view is None else view
         share = (view / view.sum(1, keepdim=True).clamp(min=1))[:, None]  # (B, 1, N)
         columns = F.normalize(columns - share @ columns, dim=2) * view[..., None]
@@ -96,49 +116,67 @@ class SpectralPartition(nn.Module):
         """Cut (B, 1 or 3, S, S) ``images``, whose features are ``levels``. ``region``, (B, S, S), bounds the object."""
         with torch.autocast(images.device.type, enabled=False):
             small = F.adaptive_avg_pool2d(unit_rgb(images), WORKING_SIZE)
-            cut = self._paper_cut if self.rule == "paper" else self._default_cut
-            inside = torch.ones_like(small[:, 0]) if region is None else _pool(region, WORKING_SIZE)
-            fiedler, soft, doubtful = cut([level.float() for level in levels], small, inside > 0)
+            levels = [level.float() for level in levels]
+            fiedler, soft, doubtful = (
+                self._paper_cut(levels, small) if self.rule == "paper" else self._default_cut(levels, small, region)
+            )
             blank = (small.amax((2, 3)) - small.amin((2, 3))).amax(1) < 2 / 255
             mask = (resize(soft[:, None], list(images.shape[2:]))[:, 0] > 0) & ~blank[:, None, None]
         if region is not None:
             mask &= region.bool()
         return Partition(fiedler * ~blank[:, None, None], mask, mask_boxes(mask), doubtful | ~mask.flatten(1).any(1))
 
-    def _paper_cut(self, levels: Sequence[Tensor], small: Tensor, inside: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _paper_cut(self, levels: Sequence[Tensor], small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         fiedler = fiedler_vector(self.affinity(levels), _pool(small.mean(1), self.grid).flatten(1), self.steps)
         larger = (fiedler > 0).sum(1) > (fiedler < 0).sum(1)
         fiedler = torch.where(larger[:, None], -fiedler, fiedler).view(-1, self.grid, self.grid)
         return fiedler, fiedler, torch.zeros_like(larger)
 
-    def _default_cut(self, levels: Sequence[Tensor], small: Tensor, inside: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _default_cut(
+        self, levels: Sequence[Tensor], small: Tensor, region: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        inside = _pool(torch.ones_like(small[:, 0]) if region is None else region, WORKING_SIZE) > 0
         lab = rgb2lab(small.cpu().numpy(), channel_axis=1)
         views = np.stack([field_of_view(image[0]) for image in lab])
         colour = F.adaptive_avg_pool2d(torch.from_numpy(lab).to(small), self.grid).flatten(2).transpose(1, 2)
-        view = (_pool(torch.from_numpy(views).to(small), self.grid) > 0.5).flatten(1).float()
-        affinity = self.affinity(levels, colour, view)
-        fiedler = fiedler_vector(affinity, colour[..., 0], self.steps).view(-1, 1, self.grid, self.grid)
-        fields = resize(fiedler, [WORKING_SIZE, WORKING_SIZE])[:, 0].cpu().numpy()
-        signs, masks, doubts = zip(*map(_pick_object, fields, views, inside.cpu().numpy()), strict=True)
-        soft = F.avg_pool2d(torch.from_numpy(np.stack(masks)).to(small), 3, 1, 1, count_include_pad=False) - 0.5
-        return fiedler[:, 0] * small.new_tensor(signs)[:, None, None], soft, small.new_tensor(doubts).bool()
+        view = _pool(torch.from_numpy(views).to(small), self.grid) > 0.5
+        rim = _rim(view, _pool(inside, self.grid) > 0).flatten(1).float()
+        view = view.flatten(1).float()
+        affinity = tie_rim(self.affinity(levels[-1:], colour, view), rim)
+        degree = affinity.sum(2)
+        height = fiedler_vector(affinity, view - rim, self.steps if region is None else BOX_STEPS)
+        height = height * torch.where(degree > 0, degree.rsqrt(), 0)
+        height = F.normalize(height.clamp(min=0), p=torch.inf, dim=1)
+        fiedler = ((height - 0.5) * view).view(-1, self.grid, self.grid)
+        fields = resize(fiedler[:, None], [WORKING_SIZE, WORKING_SIZE])[:, 0].cpu().numpy()
+        masks = np.stack(list(map(_central_piece, (fields > 0) & views, inside.cpu().numpy())))
+        soft = F.avg_pool2d(torch.from_numpy(masks).to(small), 3, 1, 1, count_include_pad=False) - 0.5
+        vague = (height > 0.65).sum(1) < MIN_STABILITY * (height > 0.35).sum(1)
+        return fiedler, soft, vague | vague.new_tensor(list(map(is_doubtful, masks, views)))
 
 
 def _pool(maps: Tensor, size: int) -> Tensor:
     return F.adaptive_avg_pool2d(maps.float(), size)
 
 
-def _pick_object(field: np.ndarray, view: np.ndarray, inside: np.ndarray) -> tuple[int, np.ndarray, bool]:
-    """Return the object's sign in a Fiedler map, its mask, and whether that is doubtful."""
-    sides = {sign: (sign * field > 0) & view & inside for sign in (1, -1)}
-    if not all(side.any() for side in sides.values()):
-        return 1, np.zeros_like(view), True
+def _solidity(mask: np.ndarray) -> float:
+    return 1.0 if mask.all() else mask.sum() / convex_hull_image(mask).sum()
+
+
+def _rim(view: Tensor, inside: Tensor) -> Tensor:
+    """Return the (B, g, g) nodes taken for background: those outside the box and, if they are few, the view's edge."""
+    edge = view & (F.max_pool2d(F.pad((~view).float(), (1, 1, 1, 1), value=1), 3, 1) > 0)
+    outside = view & ~inside
+    return outside | edge & (outside.sum((1, 2), keepdim=True) < edge.sum((1, 2), keepdim=True))
+
+
+def _central_piece(side: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """Return the large piece of a side that lies nearest the middle of ``inside``, with its holes filled."""
+    pieces, count = ndimage.label(side & inside)
+    if not count:
+        return np.zeros_like(side)
     middle = np.array(ndimage.center_of_mass(inside))[:, None, None]
-    distance = np.hypot(*(np.indices(field.shape) - middle))
-    sign = min(sides, key=lambda sign: distance[sides[sign]].mean())
-    pieces, _ = ndimage.label(sides[sign])
+    distance = np.hypot(*(np.indices(side.shape) - middle))
     areas = np.bincount(pieces.ravel())[1:]
     large = 1 + np.flatnonzero(areas >= 0.25 * areas.max())
-    mask = ndimage.binary_fill_holes(pieces == large[np.argmin(ndimage.mean(distance, pieces, large))])
-    runs_off = (mask & ~ndimage.binary_erosion(view)).any()
-    return sign, mask, bool(runs_off or mask.sum() < MIN_SOLIDITY * convex_hull_image(mask).sum())
+    return ndimage.binary_fill_holes(pieces == large[np.argmin(ndimage.mean(distance, pieces, large))])
