@@ -7,6 +7,7 @@ import sys
 import traceback
 from difflib import get_close_matches
 from pathlib import Path
+from pickle import UnpicklingError
 from types import TracebackType
 from typing import Any
 
@@ -55,8 +56,11 @@ def load_network(encoder_weights: str | Path | None = None, device: str | torch.
 
 def load_weights(network: torch.nn.Module, checkpoint: Path, device: str | torch.device) -> torch.nn.Module:
     """Load a checkpoint strictly and at once, so that a user's support can be applied after it."""
-    state = torch.load(checkpoint, map_location="cpu", weights_only=True)
-    network.load_state_dict(state.get("model", state))
+    try:
+        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        network.load_state_dict(state.get("model", state))
+    except (EOFError, RuntimeError, UnpicklingError) as error:
+        raise InputError(f"{checkpoint}: is damaged, or is not a checkpoint of this network") from error
     try:
         return network.to(device).eval()
     except (AssertionError, RuntimeError) as error:
@@ -111,6 +115,8 @@ class _OneLineErrors:
         self._previous = sys.excepthook
 
     def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if isinstance(error.__cause__, TypeError) and "unexpected keyword" in str(error.__cause__):
+            error = InputError(f"a bundle key is misspelt: {error.__cause__}")  # as in --inferer#prest
         if not report_failure(error):
             self._previous(kind, error, trace)
 

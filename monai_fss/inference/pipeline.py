@@ -117,6 +117,7 @@ class Pipeline:
         settings = [
             version("monai-fss"),
             self.network.encoder.fingerprint,
+            self.network.encoder.fast,
             self.support.fingerprint,
             list(self.support.labels.items()),
             _settings([self.preprocessing, self.inferer, self.postprocessing]),

@@ -81,6 +81,7 @@ def test_every_setting_is_in_the_fingerprint(tmp_path):
     settings = [
         {},
         {"preset": "accurate"},
+        {"fast": False},
         {"labels": "1=mole"},
         {"checkpoint": tmp_path / "model.pt"},
         {"encoder_weights": tmp_path / "encoder.safetensors"},

@@ -65,7 +65,8 @@ def test_an_unforeseen_error_in_one_image_stops_no_other(segment, monkeypatch):
 
 @pytest.mark.parametrize("output", ["in", "in/out"])
 def test_an_output_inside_the_input_is_never_input(segment, output):
-    for segment.output in (segment.images.parent / output, segment.images.parent / output, segment.images / "other"):
+    for name in (output, output, "in/other"):
+        segment.output = segment.images.parent / name
         assert segment() == 0
         assert list(segment.rows) == ["0.jpg", "1.jpg", "2.jpg"]
 

@@ -1,0 +1,127 @@
+"""The bundle under MONAI's own commands."""
+
+import json
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import monai.bundle
+import pytest
+import torch
+from monai.bundle import ConfigWorkflow
+from PIL import Image, ImageOps
+
+from monai_fss import Segmenter
+from monai_fss.inference import bundle_root, export_bundle
+from tests.masks import dice, picture
+
+CONFIGS = bundle_root() / "configs"
+INFERENCE, METADATA = str(CONFIGS / "inference.json"), str(CONFIGS / "metadata.json")
+
+pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
+
+
+@pytest.fixture
+def run(segment, monkeypatch, capsys):
+    """``monai.bundle run``. Returns what Python would print for an error that reached it, or ""."""
+    monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
+    monkeypatch.chdir(segment.images.parent)
+
+    def run(config_file=INFERENCE, **keys):
+        try:
+            keys = {"dataset_dir": "in", "output_dir": "out", **keys}
+            monai.bundle.run(config_file=config_file, logging_file=False, **keys)
+        except Exception:
+            capsys.readouterr()
+            sys.excepthook(*sys.exc_info())
+            return capsys.readouterr().err
+        return ""
+
+    return run
+
+
+def test_the_metadata_verifies():
+    monai.bundle.verify_metadata(meta_file=METADATA, filepath=Path(__file__).with_name("metadata_schema.json"))
+    metadata = json.loads(Path(METADATA).read_text())
+    assert metadata["version"] == metadata["required_packages_version"]["monai-fss"] == version("monai-fss")
+    assert all((bundle_root() / name).is_file() for name in ("LICENSE", "docs/README.md", "models/model.pt"))
+
+
+def test_the_network_verifies():
+    monai.bundle.verify_net_in_out("network_def", METADATA, INFERENCE, device="cpu")
+
+
+def test_the_config_has_the_keys_that_monai_requires_and_every_option_of_segment(run):
+    workflow = ConfigWorkflow(INFERENCE, logging_file=False, workflow_type="infer", dataset_dir="in", output="out")
+    workflow.initialize()
+    assert workflow.check_properties() == []
+    assert {"support", "labels", "format", "preset", "encoder_weights", "overwrite"} <= workflow.parser.get().keys()
+
+
+def test_a_support_is_not_overwritten_by_the_shipped_weights(run, segment, samples, tmp_path):
+    for folder, change in (("images", lambda image: image), ("masks", ImageOps.invert)):
+        (tmp_path / "skin" / folder).mkdir(parents=True)
+        change(Image.open(samples / "support" / folder / "support_0.png")).save(tmp_path / "skin" / folder / "a.png")
+    assert run(support_dir="skin") == ""
+    mask = picture(segment.mask("0.png"))
+    assert dice(mask, picture(samples / "truth/lesion_0.png") == 0) > 0.8
+    assert dice(mask, Segmenter(support="skin")("in/0.jpg").mask) > 0.995
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"suport_dir": "x"}, "no key 'suport_dir': did you mean 'support_dir'?"),
+        ({"dataset_dir": None}, "--dataset_dir is required"),
+        ({"output_dir": True}, "was given none"),
+        ({"dataset_dir": "empty"}, "holds no images"),
+        ({"output_dir": "in/0.jpg"}, "cannot write"),
+        ({"preset": "acurate"}, "default, accurate"),
+        ({"format": "jpg"}, "png, nifti, dicom-seg"),
+        ({"overwrite": "maybe"}, "true, false"),
+        ({"batch_size": 0}, "above 0"),
+        ({"inferer#prest": "accurate"}, "prest"),
+        ({"support_dir": "empty"}, "empty"),
+        ({"encoder_weights": "missing"}, "missing"),
+        ({"checkpoint": "in/0.jpg"}, "0.jpg"),
+    ],
+)
+def test_bad_input_is_one_line(run, keys, cause):
+    Path("empty").mkdir()
+    (line,) = run(**keys).splitlines()
+    assert cause in line
+
+
+def test_a_fault_of_ours_keeps_its_traceback(run):
+    assert "Traceback" in run(finalize="$1 / 0")
+
+
+def test_false_on_the_command_line_is_false(run, segment):
+    segment.output.mkdir()
+    (segment.output / "results.csv").write_text("mine")
+    assert "not written by" in run(overwrite="false")
+
+
+def test_paths_that_the_command_line_mangles_are_mended(run, segment):
+    segment.images.rename("2024")
+    assert run(dataset_dir=2024, output_dir="run #1") == ""
+    assert run(dataset_dir=2024, output_dir=("a", "b")) == ""
+    assert Path("run #1/masks/0.png").read_bytes() == Path("a,b/masks/0.png").read_bytes()
+
+
+def test_an_exported_bundle_uses_its_own_weights(run, segment):
+    root = export_bundle("copy")
+    state = torch.load(root / "models/model.pt")
+    state["prototype.readout"].neg_()
+    torch.save(state, root / "models/model.pt")
+    assert run("copy/configs/inference.json") == ""
+    assert dice(picture(segment.mask("0.png")), Segmenter()("in/0.jpg").mask) < 0.5
+
+
+def test_evaluate_json_scores_the_run(run, segment, samples):
+    configs = [INFERENCE, str(CONFIGS / "evaluate.json")]
+    assert "--truth_dir is required" in run(configs)
+    assert run(configs, dataset_dir=str(samples / "images"), truth_dir=str(samples / "truth")) == ""
+    scores = [dice(picture(segment.mask(truth.name)), picture(truth)) for truth in (samples / "truth").iterdir()]
+    summary = json.loads((segment.output / "summary.json").read_text())
+    assert summary["means"]["dsc"] == pytest.approx(sum(scores) / 6, abs=1e-4)
