@@ -38,7 +38,7 @@ class FewShotInferer(Inferer):
 
     def _volume(self, volume: Tensor, network: FewShotSegNet) -> Prediction:
         slices = volume.permute(3, 0, 1, 2)  # (D, C, S, S)
-        batches = slices.split(64 if volume.is_cuda else 8)
+        batches = slices.split(64 if volume.is_cuda else max(8, 2 * torch.get_num_threads()))
         parts = [PRESETS[self.preset].predict(network, batch.contiguous()) for batch in batches]
         logits, likeness = map(torch.cat, zip(*parts, strict=True))
         return Prediction(logits.permute(1, 2, 3, 0), likeness.quantile(0.75))

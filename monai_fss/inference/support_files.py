@@ -15,13 +15,14 @@ from monai_fss.data.guards import naming
 from monai_fss.data.mask_values import label_values
 from monai_fss.data.masks import read_mask
 from monai_fss.data.pairing import pair_masks
-from monai_fss.data.reading import Scan, read_image, scan_from_array
+from monai_fss.data.reading import Scan
 from monai_fss.data.sources import Source, find_images
 from monai_fss.errors import InputError
 from monai_fss.inference.support_boxes import read_boxes
 from monai_fss.inference.support_notes import some_of
 from monai_fss.inference.support_sample import Box, Sample, make_sample
 from monai_fss.networks.views import SUPPORT_SIZE
+from monai_fss.transforms.loading import load_scan
 
 Loader = Callable[[], Sample]
 
@@ -74,14 +75,12 @@ def list_pairs(pairs: Iterable[Any]) -> Listed:
 
 def load_sample(image: Any, mask: Any = None, boxes: Sequence[Box] | None = None) -> Sample:
     """Read an image and its mask, each from a file or an array."""
-    is_file = isinstance(image, Path | Source)
-    if not isinstance(image, Scan):
-        image = (read_image if is_file else scan_from_array)(image, SUPPORT_SIZE)
-    if isinstance(mask, Path | Source):
-        mask = read_mask(mask, image.geometry)
+    scan = load_scan(image, SUPPORT_SIZE)
+    if isinstance(mask, str | os.PathLike | Source):
+        mask = read_mask(mask, scan.geometry)
     elif mask is not None:
-        mask = _array_mask(np.asarray(mask), image)
-    return make_sample(image, mask, boxes)
+        mask = _array_mask(np.asarray(mask), scan)
+    return make_sample(scan, mask, boxes)
 
 
 def _array_mask(mask: np.ndarray, scan: Scan) -> np.ndarray:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 import torch
+from skimage.color import rgb2lab
 from torch import Tensor
+from torch.nn import functional as F
 
 from monai_fss.inference.support_labels import OBJECT
 from monai_fss.inference.support_sample import Box
@@ -11,9 +13,14 @@ from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.spectral import SpectralPartition
-from monai_fss.networks.views import to_input_size
+from monai_fss.networks.sums import hypercolumns
+from monai_fss.networks.views import INPUT_SIZE, look_through, to_input_size
 
 SLICES_AT_ONCE = 8
+CONTEXT = 4 / 3  # the width of a box's view, in widths of the box
+GRID = 56
+COLOUR_SPREAD = 0.3
+ELLIPSE_WEIGHT = 4
 
 
 def own_objects(network: FewShotSegNet, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -26,10 +33,44 @@ def own_objects(network: FewShotSegNet, images: Tensor) -> tuple[Tensor, Tensor,
 
 def boxed_objects(network: FewShotSegNet, image: Tensor, boxes: Sequence[Box]) -> Tensor:
     """Return the (1, S, S) label values of the objects in the boxes of a (1, C, S, S) image."""
-    size = image.shape[-1]
-    at = (torch.arange(size, device=image.device) + 0.5) / size
+    image, size = unit_rgb(image), image.shape[-1]
     mask = torch.zeros_like(image[:, 0], dtype=torch.int32)
+    # Largest first, so that a nucleus is drawn over its cell.
     for box in sorted(boxes, key=lambda box: -(box.x1 - box.x0) * (box.y1 - box.y0)):
-        x, y = (2 * at - box.x0 - box.x1) / (box.x1 - box.x0), (2 * at - box.y0 - box.y1) / (box.y1 - box.y0)
-        mask[0, x**2 + y[:, None] ** 2 < 1] = box.value or OBJECT
+        width, height = CONTEXT * (box.x1 - box.x0), CONTEXT * (box.y1 - box.y0)
+        window = image.new_tensor([[width, 0, box.x0 + box.x1 - 1], [0, height, box.y0 + box.y1 - 1], [0, 0, 1]])
+        seen = look_through(torch.ones_like(image[:, :1]), window[None, :2], GRID, "zeros")
+        share = _fill_box(network, look_through(image, window[None, :2], INPUT_SIZE), seen)
+        mask[look_through(share, window.inverse()[None, :2], size, "zeros")[:, 0] > 0.5] = box.value or OBJECT
     return mask
+
+
+def _fill_box(network: FewShotSegNet, view: Tensor, seen: Tensor) -> Tensor:
+    """Return the (1, 1, GRID, GRID) chance of object in a ``view`` of a box. ``seen`` is 0 off the image's edge.
+
+    It starts as the ellipse in the box. Then each place takes the vote of those with like features, and of those
+    with like colours. The spectral cut, which knows nothing of the box's margin, does worse than the ellipse alone.
+    """
+    levels = network.encoder(view)
+    tokens = hypercolumns(levels)[0]
+    tokens = F.normalize(tokens - tokens.mean(0), dim=1)
+    lab = rgb2lab(F.adaptive_avg_pool2d(view, GRID)[0].cpu().numpy(), channel_axis=0)
+    colours = torch.from_numpy(lab).to(view).flatten(1).T
+    colours = (colours - colours.mean(0)) / colours.var(0).sum().sqrt().clamp(min=1)
+    voters = slice(None, None, 5)
+    like_features = (10 * tokens @ tokens.T).exp()
+    like_colours = (-torch.cdist(colours, colours[voters]).square() / (2 * COLOUR_SPREAD**2)).exp()
+
+    def vote(likeness: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+        return ((likeness @ (shares * weights) + 1e-6) / (likeness @ weights + 2e-6)).logit(0.02)
+
+    across = CONTEXT * torch.linspace(1 / GRID - 1, 1 - 1 / GRID, GRID, device=view.device).abs()
+    inside = (across < 1) & (across[:, None] < 1)
+    ellipse = ELLIPSE_WEIGHT * (0.97 - across.hypot(across[:, None]))
+    share, grid = ((2 * ellipse).sigmoid() * inside)[None, None], list(levels[2].shape[2:])
+    for _ in range(2):
+        coarse = (F.adaptive_avg_pool2d(part, grid).flatten() for part in (share, seen))
+        by_features = resize(vote(like_features, *coarse).view(1, 1, *grid), [GRID, GRID])
+        by_colour = vote(like_colours, share.flatten()[voters], seen.flatten()[voters]).view(GRID, GRID)
+        share = F.avg_pool2d(ellipse + by_features + by_colour, 3, 1, 1).sigmoid() * inside
+    return share

@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from monai_fss.data.reading import Scan
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import UNNAMED, Values
 from monai_fss.inference.volume_shape import SHAPE_GRID
-from monai_fss.networks.segnet import SUPPORT_SIZE
+from monai_fss.networks.views import SUPPORT_SIZE
+from monai_fss.transforms.loading import load_scan
 
 # Neighbouring slices say nearly the same, so a volume of any depth is learnt from this many at most.
 OBJECT_SLICES = 40
@@ -135,7 +135,4 @@ def _nearest(mask: np.ndarray, slices: np.ndarray, size: int) -> np.ndarray:
 
 
 def _squash(scan: Scan, slices: np.ndarray) -> np.ndarray:
-    size = (SUPPORT_SIZE, SUPPORT_SIZE)
-    planes = (scan.pixels[index] for index in slices)
-    pictures = (Image.fromarray(plane[..., 0] if plane.shape[2] == 1 else plane) for plane in planes)
-    return np.stack([np.atleast_3d(picture.resize(size, Image.Resampling.BILINEAR)) for picture in pictures])
+    return load_scan(Scan(scan.pixels[slices], scan.geometry), SUPPORT_SIZE).pixels

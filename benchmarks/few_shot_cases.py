@@ -1,0 +1,142 @@
+"""What a support can teach besides one object by its mask: each table is one case of docs/few-shot.md."""
+
+import argparse
+from collections.abc import Callable
+
+import numpy as np
+from scipy import ndimage
+
+from benchmarks.common import print_table
+from benchmarks.few_shot_runner import FIVE_SETS, Case, Runner, dsc, each, few_shot_parser
+from monai_fss.training.finetune import finetune
+
+Rows = list[list[object]]
+SHOTS = 5
+
+
+def boxes(case: Case) -> dict:
+    """The tight box of each piece of a mask, specks aside."""
+    pieces, _ = ndimage.label(case.mask[0])
+    spans = [span for span in ndimage.find_objects(pieces) if min(pieces[span].shape) > 5]
+    return {"box": [(columns.start, rows.start, columns.stop, rows.stop) for rows, columns in spans]}
+
+
+def no_hint(case: Case) -> dict:
+    return {}
+
+
+def hints(runner: Runner, name: str) -> Rows:
+    cases = runner.read_binary(name)
+    return [[name, *(np.mean(runner.protocol(cases, SHOTS, hint=hint)) for hint in (None, boxes, no_hint))]]
+
+
+def wrong_object(runner: Runner, name: str) -> Rows:
+    """The support marks something other than the usual object."""
+    usual = runner.read_binary("nuclei" if name == "cytoplasm" else name)
+    if name == "cytoplasm":
+        cases = [case.showing(case.mask == 128) for case in runner.read("wbc")]
+    else:
+        cases = [case.showing(case.mask == 0) for case in usual]
+    rows: Rows = []
+    for shots in (1, SHOTS):
+        scores = []
+        for (supports, queries), (_, others) in zip(
+            runner.draws(cases, shots), runner.draws(usual, shots), strict=True
+        ):
+            runner.teach(supports)
+            masks = zip(runner.segment(queries), queries, others, strict=True)
+            scores += [(dsc(mask, marked.mask), dsc(mask, other.mask)) for mask, marked, other in masks]
+        rows.append([name if name == "cytoplasm" else f"background of {name}", shots, *np.mean(scores, 0)])
+    return rows
+
+
+def absent_object(runner: Runner, name: str) -> Rows:
+    cases = runner.read_binary(name)
+    lesions, normals = ([case for case in cases if case.mask.any() == shown] for shown in (True, False))
+    rows: Rows = []
+    for shots, empty in ((5, 0), (5, 2), (5, 5), (20, 0), (20, 5)):
+        scores = []
+        for (supports, queries), (blanks, clear) in zip(
+            runner.draws(lesions, shots), runner.draws(normals, empty), strict=True
+        ):
+            runner.teach(supports + blanks)
+            scores.append((runner.score(clear), runner.score(queries)))
+        rows.append([shots, empty, *np.mean(scores, 0)])
+    return rows
+
+
+def skin(runner: Runner, name: str) -> Rows:
+    """Supports come from the set that is scored, and the built-in prototype is scored on the same queries."""
+    cases = runner.read("ph2/PH2Dataset", "ph2/PH2Dataset") if name == "PH²" else runner.read_binary(name)
+    runner.teach([])
+    built_in = {case.name: dsc(mask, case.mask) for case, mask in zip(cases, runner.segment(cases), strict=True)}
+    rows: Rows = []
+    for shots, hint in ((1, None), (3, None), (SHOTS, None), (20, None), (SHOTS, no_hint), (20, no_hint)):
+        before = [np.mean([built_in[case.name] for case in queries]) for _, queries in runner.draws(cases, shots)]
+        gains = np.subtract(runner.protocol(cases, shots, hint=hint), before)
+        supports = f"{shots} {'unlabelled' if hint else 'with masks'}"
+        rows.append([name, supports, np.mean(before), f"{gains.mean():+.3f}", f"{gains.min():+.3f}"])
+    return rows
+
+
+def two_labels(runner: Runner, name: str) -> Rows:
+    cases = runner.read(name)
+    rows: Rows = []
+    for shots in (1, SHOTS, 20):
+        scores = []
+        for supports, queries in runner.draws(cases, shots):
+            runner.teach(supports)
+            masks = zip(runner.segment(queries), queries, strict=True)
+            scores += [[dsc(mask == value, case.mask == value) for value in (255, 128)] for mask, case in masks]
+        rows.append([shots, *np.mean(scores, 0)])
+    return rows
+
+
+def fine_tuning(runner: Runner, name: str) -> Rows:
+    """One draw of 30 supports."""
+    supports, queries = next(runner.draws(runner.read_binary(name), 30))
+    support = runner.teach(supports)
+    before = runner.score(queries)
+    tuning = finetune(support)
+    return [[name, tuning.before, tuning.after, "yes" if tuning.kept else "no", before, runner.score(queries)]]
+
+
+TABLES: dict[str, tuple[Callable[[Runner, str], Rows], list[str], list[str]]] = {
+    "hints": (hints, list(FIVE_SETS), ["five supports", "masks", "boxes", "nothing"]),
+    "wrong": (
+        wrong_object,
+        ["ISIC validation", "lungs", "cytoplasm"],
+        ["the support marks", "k", "DSC with that", "DSC with the usual object"],
+    ),
+    "absent": (
+        absent_object,
+        ["ultrasound"],
+        ["supports with a lesion", "with an empty mask", "normal images left empty", "DSC of the lesions"],
+    ),
+    "skin": (skin, ["PH²", "ISIC validation"], ["set", "supports", "built-in DSC", "mean change", "worst draw"]),
+    "labels": (two_labels, ["wbc"], ["k", "nucleus", "cytoplasm"]),
+    "finetune": (
+        fine_tuning,
+        list(FIVE_SETS),
+        ["set", "left out, before", "left out, after", "kept", "other images, before", "other images, after"],
+    ),
+}
+
+
+def rows_of(job: tuple[str, str], options: argparse.Namespace) -> Rows:
+    table, name = job
+    return TABLES[table][0](Runner(options), name)
+
+
+def main() -> None:
+    parser = few_shot_parser(__doc__, draws=4)
+    parser.add_argument("--tables", nargs="+", choices=list(TABLES), default=list(TABLES))
+    options = parser.parse_args()
+    results = each(rows_of, [(table, name) for table in options.tables for name in TABLES[table][1]], options)
+    for table in options.tables:
+        _, names, columns = TABLES[table]
+        print_table(columns, (row for _ in names for row in next(results)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from monai_fss.data.reading import scan_from_array
+from monai_fss.networks.encoder import unit_rgb
+from monai_fss.networks.segnet import FewShotSegNet
+
+
+class ColourEncoder(nn.Module):
+    """Eight features of each patch's colour: enough to tell flat shapes apart, and instant."""
+
+    channels = (8,) * 4
+    backbone = fingerprint = "colour"
+
+    def __init__(self):
+        super().__init__()
+        self.encoded = 0
+
+    def uses_engine(self, images):
+        return False
+
+    def forward(self, images):
+        self.encoded += len(images)
+        colour = F.adaptive_avg_pool2d(unit_rgb(images), 16)
+        mix = torch.randn(4, 8, 3, 1, 1, generator=torch.Generator().manual_seed(0))
+        return [(2 * F.conv2d(colour, weights) + 1).cos() for weights in mix]
+
+
+@pytest.fixture
+def toy():
+    """Makes networks with a colour encoder, a blank built-in prototype, and a decoder that passes the response on."""
+
+    def make():
+        torch.manual_seed(0)
+        network = FewShotSegNet(ColourEncoder()).eval()
+        nn.init.zeros_(network.decoder.head.bias)
+        return network
+
+    return make
+
+
+@pytest.fixture
+def shipped(network):
+    """The shipped network, with a prototype and a decoder that a test may replace."""
+    twin = copy.copy(network)
+    twin._modules = dict(network._modules)
+    return twin
+
+
+@pytest.fixture
+def shapes():
+    """Makes a picture with a red disc and a blue square, and the masks of the two."""
+
+    def make(seed):
+        rng = np.random.default_rng(seed)
+        rows, columns = np.indices((96, 128))
+        disc = np.hypot(rows - rng.integers(35, 60), columns - rng.integers(28, 40)) < 22
+        square = np.maximum(abs(rows - rng.integers(35, 60)), abs(columns - rng.integers(90, 100))) < 18
+        pixels = rng.integers(110, 130, (96, 128, 3)).astype(np.uint8)
+        pixels[disc], pixels[square] = (220, 40, 40), (40, 40, 220)
+        return scan_from_array(pixels), disc.astype(np.uint8), square.astype(np.uint8)
+
+    return make

@@ -1,0 +1,118 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from monai_fss.errors import InputError
+from monai_fss.inference.support import SupportSet, load_support
+from monai_fss.training.fit import fit
+
+
+@pytest.fixture
+def saved(toy, shapes, tmp_path):
+    scan, disc, square = shapes(0)
+    support = SupportSet(toy(), "2=square,1=disc")
+    support.add("Jane Doe.png", scan, disc + 2 * square)
+    support.save(tmp_path / "p.fss")
+    return support, tmp_path / "p.fss"
+
+
+def test_a_saved_prototype_is_the_same_prototype_and_names_no_file(toy, saved):
+    support, path = saved
+    loaded = load_support(toy(), path)
+    assert list(loaded.labels.items()) == [(2, "square"), (1, "disc")]
+    torch.testing.assert_close(loaded.network.prototype.readout, support.network.prototype.readout, atol=5e-3, rtol=0)
+    assert b"Jane" not in path.read_bytes()
+
+
+def test_its_size_does_not_grow_with_its_supports(saved, shapes):
+    support, path = saved
+    size = path.stat().st_size
+    support.add("b", *shapes(1)[:2])
+    support.save(path)
+    assert path.stat().st_size == size
+
+
+def test_one_label_can_be_picked_from_it(toy, saved):
+    support, path = saved
+    loaded = load_support(toy(), path, "1")
+    assert loaded.labels == {1: "disc"}
+    torch.testing.assert_close(
+        loaded.network.prototype.readout[0], support.network.prototype.readout[1], atol=5e-3, rtol=0
+    )
+
+
+def test_more_supports_add_to_it(toy, saved, shapes):
+    loaded = load_support(toy(), saved[1])
+    loaded.add("b", *shapes(1)[:2])
+    loaded.apply()
+    assert dict(zip(loaded.labels.values(), loaded.sums().sums.present.tolist(), strict=True)) == {
+        "disc": 2,
+        "square": 1,
+    }
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def header(**fields):
+    return {"monai-fss prototype": json.dumps(fields)}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-9]), "cut off"),
+        (lambda path: path.write_bytes(b""), "is not a"),
+        (lambda path: torch.save(Trap(path.with_name("ran")), path), "is not a"),
+        (lambda path: save_file({"x": torch.ones(1)}, path), "is not a"),
+        (lambda path: save_file({"x": torch.ones(1)}, path, header(version=1)), "damaged"),
+        (lambda path: save_file({"x": torch.ones(1)}, path, header(version=2)), "later release"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"colour", b"shapes")), "encoder shapes"),
+    ],
+)
+def test_other_files_are_refused_and_never_run(toy, saved, spoil, cause):
+    path = saved[1]
+    spoil(path)
+    with pytest.raises(InputError, match=rf"p\.fss.*{cause}"):
+        load_support(toy(), path)
+    assert not path.with_name("ran").exists()
+
+
+def test_version_1_opens(shipped, tmp_path):
+    """Users keep these files. This is the layout written out by hand: it may never change."""
+    size = 4 * 384
+    rows, columns = torch.triu_indices(size, size)
+    tensors = {
+        "values": torch.tensor([3]),
+        "shapes": torch.zeros(1, 1, 1, 1),
+        "sums.weight": torch.tensor(1.0).double(),
+        "sums.channels": torch.tensor([384] * 4),
+        "sums.x": torch.zeros(size).double(),
+        "sums.xx": (rows == columns).float(),
+        "sums.y": torch.full((1, 4), 0.5).double(),
+        "sums.xy": torch.eye(size)[-1].repeat(1, 4, 1).double() / 2,
+        "sums.present": torch.ones(1).double(),
+        "sums.single": torch.ones(1).double(),
+    }
+    fields = header(version=1, names=["liver"], backbone="vit_small_patch14_reg4_dinov2.lvd142m")
+    save_file(tensors, tmp_path / "old.fss", fields)
+    assert load_support(shipped, tmp_path / "old.fss").labels == {3: "liver"}
+    # With unit covariance, the regression is the covariance with the mask in +-1: the last feature alone.
+    torch.testing.assert_close(shipped.prototype.readout[0, 0], torch.eye(size)[-1], atol=0.01, rtol=0)
+    assert shipped.prototype.single_object.tolist() == [True]
+
+
+def test_fit_does_not_replace_a_file_of_another_kind(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    for output, cause in (("thesis.txt", "not a saved prototype"), ("thesis.txt/p", "cannot be"), (".", "folder")):
+        with pytest.raises(InputError, match=cause):
+            fit(tmp_path, tmp_path / output)
+    assert (tmp_path / "thesis.txt").read_text() == "mine"
