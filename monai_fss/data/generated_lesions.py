@@ -35,9 +35,9 @@ def vary_lesions(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Te
 
     # Pigment absorbs light, so a power of its ratio to the skin fades it, and a product moves it to other skin.
     skin, near = _skin_behind(source, mask)
-    pigment = ((source + 0.02) / (skin + 0.02)) ** (
-        near * torch.lerp(draw.uniform(0.9, 1.15), draw.uniform(0.25, 1), draw.chance(0.4))
-    )
+    fading = torch.lerp(draw.uniform(0.9, 1.15), draw.uniform(0.25, 1), draw.chance(0.45) * (1 - filling))
+    present = 1 - draw.chance(0.04) * moved
+    pigment = ((source + 0.02) / (skin + 0.02)) ** (near * fading * present)
     small = by_area[: max(int((areas < SMALL_LESION).sum()), 1)]
     lender = small[draw.index(len(small))]
     other, _ = _skin_behind(images[lender].float() / 255, masks[lender].float())
@@ -48,7 +48,7 @@ def vary_lesions(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Te
         -draw.chance(0.2) * draw.uniform(0, 0.7) * scenes.new_tensor([0.8, 1.1, 1.3]).view(3, 1, 1)
     )
     scenes, view = add_lens(add_hair(scenes, draw, 0.2), draw, 0.25 + 0.4 * filling)
-    return expose(scenes, draw, draw.uniform(0, 1)), (sample_at(mask, xy, "zeros") * view > 0.5).float()
+    return expose(scenes, draw, draw.uniform(0, 1)), (sample_at(mask, xy, "zeros") * view * present > 0.5).float()
 
 
 def _skin_behind(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:

@@ -40,7 +40,8 @@ def draw_scenes(draw: Draws, textures: Tensor, labels: int) -> tuple[Tensor, Ten
         place, nested = _place(draw, place, slot, variety)
         local = (xy - place.centre) / place.radius
         depth = _depth(draw, local, xy, place.radius, variety)  # to the outline, positive inside, in half-frames
-        shown = draw.chance(1 - 0.25 * draw.chance(0.2, shared=True)) * draw.chance(0.75 if slot else 1, shared=True)
+        absence = draw.uniform(0.05, 0.65, shared=True) * draw.chance(0.22, shared=True)
+        shown = draw.chance(1 - absence) * draw.chance(0.75 if slot else 1, shared=True)
         depth = torch.where(shown > 0, depth, -2)
 
         # A look-alike of the object before is told apart by shape and place alone.

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize
 from monai_fss.networks.evidence import AFFINITIES, Evidence, standardise
-from monai_fss.networks.prototype import READOUTS, RIDGES
+from monai_fss.networks.prototype import CONTEXT, READOUTS, RIDGES
 from monai_fss.networks.sums import CELLS
 
 VOTES = 8  # channels that one block passes to the next through the query's own similarities
@@ -55,7 +55,7 @@ class FewShotDecoder(nn.Module):
         if len(widths) != 4:
             raise ValueError(f"the decoder has four blocks, so it needs four widths, not {len(widths)}")
         look = 16
-        coarse = RIDGES + READOUTS + 2
+        coarse = RIDGES + READOUTS + CONTEXT
         self.fine_look = nn.Sequential(conv_norm_act(3, look, 3, 2), conv_norm_act(look, look, 1))
         self.middle_look = conv_norm_act(look, look, 3, 2)
         self.token_votes = nn.ModuleList([TokenVote(coarse), TokenVote(widths[0])])

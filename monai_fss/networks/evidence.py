@@ -20,7 +20,7 @@ class Evidence(NamedTuple):
     """The decoder's inputs for B queries and L labels, on a g x g grid of tokens."""
 
     responses: Tensor  # (B, L, READOUTS, g, g)
-    context: Tensor  # (B, L, 2)
+    context: Tensor  # (B, L, CONTEXT)
     affinity: Tensor  # (B, AFFINITIES, g * g, g * g): cosines between the query's own tokens
     picture: Tensor  # (B, 3, FINE * g, FINE * g), standardised
 

@@ -15,6 +15,7 @@ from monai_fss.networks.sums import CELLS, SupportSums
 LEVELS = 4
 RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level
 READOUTS = RIDGES + 2 * LEVELS  # then the cosines to each level's mean object and mean background
+CONTEXT = 3
 MAIN_PENALTY = 0.09 / 256
 LEVEL_PENALTY = 0.3 / 256
 SINGLE_SHARE = 0.8
@@ -34,16 +35,17 @@ class Prototype(nn.Module):
 
     readout: Tensor  # (L, READOUTS, D)
     offset: Tensor  # (L, READOUTS)
-    context: Tensor  # (L, 2): how many supports there were, and how much of them the label covered
+    context: Tensor  # (L, CONTEXT): how few the supports were, how much of them the label covered, how many lacked it
     centre: Tensor  # (D,) the supports' mean direction in the last level
     single_object: Tensor  # (L,) whether the supports' masks were one piece with no hole
+    volume_shape: Tensor | None = None  # (L, G, G, G) mean shape in fully labelled support volumes
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
         super().__init__()
         size = sum(channels)
         self.register_buffer("readout", torch.zeros(labels, READOUTS, size))
         self.register_buffer("offset", -torch.ones(labels, READOUTS))
-        self.register_buffer("context", torch.zeros(labels, 2))
+        self.register_buffer("context", torch.zeros(labels, CONTEXT))
         self.register_buffer("centre", torch.zeros(size))
         self.register_buffer("single_object", torch.zeros(labels, dtype=torch.bool))
         shapes = {"weight": (), "x": (size,), "y": (labels, CELLS**2), "xy": (labels, CELLS**2, size)}
@@ -108,12 +110,13 @@ def _solve(sums: SupportSums) -> dict[str, Tensor]:
     offset = readout.new_zeros(len(area), READOUTS)
     mean_target = 2 * torch.cat([mean_y, area[:, None].expand(-1, LEVELS)], 1) - 1
     offset[:, :RIDGES] = mean_target.float() - readout[:, :RIDGES] @ mean_x.float()
+    context = [torch.full_like(area, 1 / max(count, 1)), area, 1 - sums.present / count]
     centre = torch.zeros_like(mean_x)
     centre[edges[-2] :] = F.normalize(mean_x[edges[-2] :], dim=0)
     return {
         "readout": readout,
         "offset": offset,
-        "context": torch.stack([torch.full_like(area, max(count, 1) ** -0.5), area.clamp(min=0).sqrt()], 1).float(),
+        "context": torch.stack(context, 1).clamp(min=0).sqrt().float(),
         "centre": centre.float(),
         "single_object": (sums.single >= SINGLE_SHARE * sums.present) & (sums.present > 1e-6),
     }
