@@ -1,9 +1,12 @@
-from .overlap import Confusion as Confusion
+from .confusion import Confusion as Confusion
+from .miou import ClassMeanIoU as ClassMeanIoU
+from .miou import compute_class_miou as compute_class_miou
 from .overlap import DSCMetric as DSCMetric
 from .overlap import HammoudMetric as HammoudMetric
 from .overlap import XORMetric as XORMetric
 from .overlap import compute_dsc as compute_dsc
 from .overlap import compute_hammoud as compute_hammoud
 from .overlap import compute_xor as compute_xor
+from .overlap import count_pixels as count_pixels
 from .size import measure as measure
 from .surface import compute_hd95 as compute_hd95

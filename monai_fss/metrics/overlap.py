@@ -1,7 +1,7 @@
-"""Overlap between a predicted and a true mask, as functions of their pixel counts and as MONAI metrics."""
+"""Overlap between a predicted and a true mask, as functions of tensors and as MONAI metrics."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -9,77 +9,34 @@ from monai.metrics import CumulativeIterationMetric
 from monai.metrics.utils import do_metric_reduction, ignore_background
 from monai.utils import MetricReduction
 
-ISIC_JACCARD_THRESHOLD = 0.65
+from monai_fss.metrics.confusion import Confusion
 
 
-class Confusion(NamedTuple):
-    """Pixel counts, in tensors of any one shape, and the scores that follow from them. NaN means undefined."""
-
-    tp: torch.Tensor
-    fp: torch.Tensor
-    fn: torch.Tensor
-    tn: torch.Tensor
-
-    @classmethod
-    def of(cls, y_pred: torch.Tensor, y: torch.Tensor, include_background: bool = True) -> "Confusion":
-        """Count each image and channel of two (B, C, ...) masks. Values over 0.5 are object: 0/1 and 0/255 serve."""
-        if y_pred.shape != y.shape or y.ndim < 3:
-            raise ValueError(f"y_pred and y must share a shape (B, C, ...), got {y_pred.shape} and {y.shape}.")
-        if not include_background:
-            y_pred, y = ignore_background(y_pred, y)
-        predicted, true = (mask.as_subclass(torch.Tensor).flatten(2) > 0.5 for mask in (y_pred, y))
-        tp = (predicted & true).sum(2)
-        fp, fn = predicted.sum(2) - tp, true.sum(2) - tp
-        return cls(tp, fp, fn, true.shape[2] - tp - fp - fn)
-
-    def dsc(self) -> torch.Tensor:
-        """2TP / (2TP + FP + FN); 1 where both masks are empty."""
-        return _ratio(2 * self.tp, 2 * self.tp + self.fp + self.fn, empty=1.0)
-
-    def jaccard(self) -> torch.Tensor:
-        """TP / (TP + FP + FN); 1 where both masks are empty."""
-        return _ratio(self.tp, self.tp + self.fp + self.fn, empty=1.0)
-
-    def thresholded_jaccard(self) -> torch.Tensor:
-        """The ISIC challenge's score: Jaccard, or 0 where that is under 0.65."""
-        jaccard = self.jaccard()
-        return jaccard * (jaccard >= ISIC_JACCARD_THRESHOLD)
-
-    def hammoud(self) -> torch.Tensor:
-        """(FP + FN) / (TP + FP + FN); 0 where both masks are empty."""
-        return 1 - self.jaccard()
-
-    def xor(self) -> torch.Tensor:
-        """(FP + FN) / (TP + FN), which can exceed 1; 0 where both masks are empty, NaN where only the truth is."""
-        errors = self.fp + self.fn
-        return _ratio(errors, self.tp + self.fn).masked_fill(errors == 0, 0.0)
-
-    def sensitivity(self) -> torch.Tensor:
-        """TP / (TP + FN); NaN where the truth is empty."""
-        return _ratio(self.tp, self.tp + self.fn)
-
-    def specificity(self) -> torch.Tensor:
-        """TN / (TN + FP); NaN where the truth fills the image."""
-        return _ratio(self.tn, self.tn + self.fp)
-
-
-def _ratio(numerator: torch.Tensor, denominator: torch.Tensor, empty: float = torch.nan) -> torch.Tensor:
-    return (numerator / denominator).masked_fill(denominator == 0, empty)
+def count_pixels(y_pred: torch.Tensor, y: torch.Tensor, include_background: bool = True) -> Confusion:
+    """Count each image and channel of two (B, C, ...) masks. Values over 0.5 are object, so 0/1 and 0/255 serve."""
+    if y_pred.shape != y.shape or y.ndim < 3:
+        raise ValueError(f"y_pred and y must share a shape (B, C, ...), got {y_pred.shape} and {y.shape}.")
+    if not include_background:
+        y_pred, y = ignore_background(y_pred, y)
+    predicted, true = (mask.as_subclass(torch.Tensor).flatten(2) > 0.5 for mask in (y_pred, y))
+    tp = (predicted & true).sum(2)
+    fp, fn = predicted.sum(2) - tp, true.sum(2) - tp
+    return Confusion(tp, fp, fn, true.shape[2] - tp - fp - fn)
 
 
 def compute_dsc(y_pred: torch.Tensor, y: torch.Tensor, include_background: bool = True) -> torch.Tensor:
     """Dice similarity coefficient, (B, C), of two (B, C, ...) masks. See `Confusion.dsc`."""
-    return Confusion.of(y_pred, y, include_background).dsc()
+    return count_pixels(y_pred, y, include_background).dsc()
 
 
 def compute_hammoud(y_pred: torch.Tensor, y: torch.Tensor, include_background: bool = True) -> torch.Tensor:
     """Hammoud distance, (B, C), of two (B, C, ...) masks. See `Confusion.hammoud`."""
-    return Confusion.of(y_pred, y, include_background).hammoud()
+    return count_pixels(y_pred, y, include_background).hammoud()
 
 
 def compute_xor(y_pred: torch.Tensor, y: torch.Tensor, include_background: bool = True) -> torch.Tensor:
     """XOR error, (B, C), of two (B, C, ...) masks. See `Confusion.xor`."""
-    return Confusion.of(y_pred, y, include_background).xor()
+    return count_pixels(y_pred, y, include_background).xor()
 
 
 class OverlapMetric(CumulativeIterationMetric):

@@ -29,13 +29,21 @@ def compute_hd95(predicted: np.ndarray, true: np.ndarray, spacing: Sequence[floa
     erosion. Where that has no finite value, this gives 0 for two empty masks and the image's diagonal for one, so
     that a miss counts against a mean and does not drop out of it.
     """
-    ours, theirs = (
-        np.column_stack(np.unravel_index(np.flatnonzero(edge(mask)), mask.shape)) * (spacing or 1.0)
-        for mask in (predicted, true)
-    )
-    if not len(ours) or not len(theirs):
-        return diagonal(true.shape, spacing) if len(ours) or len(theirs) else 0.0
+    found = predicted.any(), true.any()
+    if not all(found):
+        return diagonal(true.shape, spacing) if any(found) else 0.0
+    ours, theirs = (_edge_points(mask) * (spacing or 1.0) for mask in (predicted, true))
     return max(_directed_95(ours, theirs), _directed_95(theirs, ours))
+
+
+def _edge_points(mask: np.ndarray) -> np.ndarray:
+    """(N, dimensions) coordinates. Only the mask's box is searched, which is little of a volume."""
+    corner = []
+    for axis in range(mask.ndim):
+        used = np.flatnonzero(mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis)))
+        mask = mask[(slice(None),) * axis + (slice(used[0], used[-1] + 1),)]
+        corner.append(used[0])
+    return np.column_stack(np.unravel_index(np.flatnonzero(edge(mask)), mask.shape)) + corner
 
 
 def _directed_95(points: np.ndarray, targets: np.ndarray) -> float:

@@ -91,23 +91,24 @@ function scatter(plot, series) {
   return drawing;
 }
 
-// One line for each of plot.rows: [name, mean, low, high].
-function intervals(plot) {
-  const LEFT = 170, count = plot.rows.length, ends = plot.rows.flatMap((row) => row.slice(1));
+// One line for each of plot.rows: [name, series, mean, low, high].
+function intervals(plot, series) {
+  const LEFT = 170, count = plot.rows.length, ends = plot.rows.flatMap((row) => row.slice(2));
+  const colourOf = (owner) => series.find(({ name }) => name === owner)?.colour ?? PALETTE[0];
   const down = { title: "", ticks: [], share: (index) => 1 - (index + 0.5) / count };
   const height = Math.max(HEIGHT, 20 * count + MARGIN.top + MARGIN.bottom);
   const { drawing, x, y } = frame(linearAxis(plot.x, least(ends), most(ends)), down, LEFT, height);
-  plot.rows.forEach(([name, mean, low, high], index) => drawing.append(
+  plot.rows.forEach(([name, owner, mean, low, high], index) => drawing.append(
     svg("text", { x: LEFT - 8, y: y(index) + 4, "text-anchor": "end" },
       name.length > 28 ? `${name.slice(0, 13)}…${name.slice(-14)}` : name, svg("title", {}, name)),
-    svg("line", { x1: x(low), x2: x(high), y1: y(index), y2: y(index), stroke: PALETTE[0], "stroke-width": 2 }),
-    svg("circle", { cx: x(mean), cy: y(index), r: 4, fill: PALETTE[0] }, svg("title", {}, mean.toFixed(3)))));
+    svg("line", { x1: x(low), x2: x(high), y1: y(index), y2: y(index), stroke: colourOf(owner), "stroke-width": 2 }),
+    svg("circle", { cx: x(mean), cy: y(index), r: 4, fill: colourOf(owner) }, svg("title", {}, mean.toFixed(3)))));
   return drawing;
 }
 
 // The cards that have the plot's numbers, split by the facet that gives their colour.
 function seriesOf(plot, cards) {
-  const plotted = cards.filter((card) => card.numbers.has(plot.x) && card.numbers.has(plot.y ?? plot.x));
+  const plotted = plot.rows ? cards : cards.filter((card) => card.numbers.has(plot.x) && card.numbers.has(plot.y ?? plot.x));
   const nameOf = (card) => card.facets.get(plot.colour) ?? "";
   const colourOf = (name, index) => (plot.colour === "status" && STATUS_COLOURS.get(name)) || PALETTE[index % PALETTE.length];
   return [...new Set(cards.map(nameOf))].sort()
@@ -116,7 +117,7 @@ function seriesOf(plot, cards) {
 }
 
 function drawPlot(plot, cards) {
-  const series = plot.rows ? [] : seriesOf(plot, cards);
+  const series = seriesOf(plot, cards);
   if (!(plot.rows ?? series).length) return "";
   const key = series.length < 2 ? [] : series.map(({ name, colour }) =>
     html("span", {}, html("i", { style: `background: ${colour}` }), name));

@@ -88,7 +88,8 @@ def outlined(
 
 def fiedler_picture(fiedler: np.ndarray, shape: Sequence[int]) -> bytes:
     """A JPEG of a Fiedler map in the proportions of ``shape``: red over zero, blue under it, white at the cut."""
-    scaled = fiedler / max(float(np.abs(fiedler).max()), 1e-12)
+    # A small object takes nearly all of the vector's length; the root keeps the sign of the rest in sight.
+    scaled = np.cbrt(fiedler / max(float(np.abs(fiedler).max()), 1e-12))
     channels = zip((33, 102, 172), (247, 247, 247), (178, 24, 43), strict=True)
     colours = np.stack([np.interp(scaled, (-1, 0, 1), stops) for stops in channels], axis=-1)
     return _jpeg(_sample(colours.astype(np.uint8), _size(shape)))

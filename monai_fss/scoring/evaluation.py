@@ -10,7 +10,7 @@ from typing import Any
 from monai_fss.data.ledger import Ledger
 from monai_fss.data.sources import Source
 from monai_fss.data.tables import write_table
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, printable
 from monai_fss.inference.support_labels import Labels, parse_labels
 from monai_fss.report.page import REPORT, write_page
 from monai_fss.scoring.cases import Case, find_cases, method_names
@@ -47,7 +47,7 @@ class Evaluation:
     @property
     def text(self) -> str:
         """The main figures and the problems, for a terminal."""
-        return "\n".join([*summary_lines(self.summary), f"Report: {self.output / REPORT}"])
+        return "\n".join(map(printable, [*summary_lines(self.summary), f"Report: {self.output / REPORT}"]))
 
 
 def evaluate(
@@ -172,4 +172,4 @@ def _problems(
                 yield {"kind": kind, "method": method, "file": each.case.name, "message": cause}
     for method, masks in zip(methods, unmatched, strict=True):
         for mask in masks:
-            yield {"kind": "unmatched", "method": method, "file": mask.name, "message": "has no true mask"}
+            yield {"kind": "unmatched", "method": method, "file": mask.name, "message": "no true mask was found"}

@@ -8,6 +8,8 @@ import numpy as np
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import Values, default_name, is_binary
 
+MAX_SCORED_LABELS = 255
+
 
 @dataclass(frozen=True)
 class LabelPlan:
@@ -82,6 +84,8 @@ def plan_labels(
         unlike = [(method, held) for method, held, _ in predicted if held and set(held).isdisjoint(true)]
     if lone[0] or unlike:
         return LabelPlan.one_object(len(methods)), [mismatch(*each, together) for each in unlike]
+    if len(true) > MAX_SCORED_LABELS:
+        raise InputError(f"the true masks have {len(true)} values, past the limit of {MAX_SCORED_LABELS} labels")
     plan = LabelPlan({value: default_name(value, true) for value in true}, (False,) * len(lone))
     apart = "each true value was scored against the same predicted one; --labels picks a value"
     return plan, [mismatch(method, held, apart) for method, held, _ in predicted if held != true]

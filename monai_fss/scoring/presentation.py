@@ -26,7 +26,7 @@ _HEADINGS = {
     "hd95_px": "HD95 (px)",
 }
 _CONSEQUENCES = {
-    "unreadable truth": "could not be scored",
+    "unreadable truth": "not scored",
     "missing": "counted as a miss",
     "unusable": "counted as a miss",
     "unmatched": "not scored",
@@ -44,13 +44,10 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         yield f"  {', '.join(names)}: {'  '.join(figures)}"
     yield from summary["warnings"]
     for problem in summary["problems"][:_MOST_PRINTED]:
+        kind, file, message = problem["kind"], problem["file"], problem["message"]
         method = f" in {problem['method']}" if problem["method"] else ""
-        cause = (
-            problem["message"]
-            if problem["kind"].startswith(("unus", "unre"))
-            else f"{problem['file']} {problem['message']}"
-        )
-        yield f"{problem['kind']}{method}: {cause}; {_CONSEQUENCES[problem['kind']]}"
+        # The cause of a failed reading starts with the file's path.
+        yield f"{kind}{method}, {_CONSEQUENCES[kind]}: {file if kind in ('missing', 'unmatched') else message}"
     if len(summary["problems"]) > _MOST_PRINTED:
         yield f"summary.json names {len(summary['problems']) - _MOST_PRINTED} more."
 
@@ -84,13 +81,14 @@ def evaluation_page(
         for row, each in enumerate(scored)
     ]
     kinds = Counter(problem["kind"] for problem in summary["problems"])
+    problems = [f"{kind.capitalize()}: {count}, {_CONSEQUENCES[kind]}. See Problems." for kind, count in kinds.items()]
     return Page(
         title="Evaluation report",
         figures={
             "images": f"{summary['images']:,}",
             **{f"DSC, {name}": _cell(each["overall"]["dsc"])[0] for name, each in summary["methods"].items()},
         },
-        warnings=[*summary["warnings"], *(f"{count} {kind}: {_CONSEQUENCES[kind]}." for kind, count in kinds.items())],
+        warnings=[*summary["warnings"], *problems],
         notes=list(_notes(summary)),
         legend=[("prediction", PREDICTION_COLOUR), ("truth", TRUTH_COLOUR)],
         numbers=[
@@ -102,7 +100,7 @@ def evaluation_page(
         cards=sorted(cards, key=lambda card: (card.status == "ok", card.numbers[0])),
         plots=list(_plots(summary)),
         facets=["method"] * (len(methods) > 1) + list(groupings),
-        tables=[table for table in _tables(summary) if table.rows],
+        tables=[_shortened(table) for table in _tables(summary)],
     )
 
 
@@ -112,13 +110,13 @@ def _heading(metric: str, summary: Summary) -> str:
 
 def _cell(estimate: Estimate, decimals: int = 3) -> tuple[str, str]:
     """A mean, and its small print."""
-    mean, low, high = (
-        None if estimate[key] is None else f"{estimate[key]:z.{decimals}f}" for key in ("mean", "low", "high")
-    )
-    details = [f"{low} to {high}"] * (low is not None) + [f"{estimate['undefined']} undefined"] * bool(
-        estimate["undefined"]
-    )
-    return mean or "none", f"({'; '.join(details)})" if details else ""
+    figure = f"{{:z.{decimals}f}}".format
+    details = []
+    if estimate["low"] is not None:
+        details.append(f"{figure(estimate['low'])} to {figure(estimate['high'])}")
+    if estimate["undefined"]:
+        details.append(f"{estimate['undefined']} undefined")
+    return figure(estimate["mean"]) if estimate["n"] else "none", f"({'; '.join(details)})" if details else ""
 
 
 _Rows = list[tuple[list[str], Estimates]]
@@ -153,26 +151,21 @@ def _group_rows(summary: Summary) -> dict[str, _Rows]:
 
 def _tables(summary: Summary) -> Iterator[Table]:
     def table(title: str, caption: str, keys: list[str], rows: _Rows) -> Table:
-        columns = (
-            keys[: len(rows[0][0]) if rows else 0] + ["images"] + [_heading(each, summary) for each in summary["means"]]
-        )
-        cells = [
-            [
-                *names,
-                str(estimates["dsc"]["n"]),
-                *(_cell(each, 1 if "hd95" in name else 3) for name, each in estimates.items()),
-            ]
-            for names, estimates in rows
-        ]
-        return _shortened(Table(title, caption, columns, cells))
+        columns = [*keys[: len(rows[0][0])], "images", *(_heading(metric, summary) for metric in summary["means"])]
+        cells = []
+        for names, estimates in rows:
+            figures = [_cell(each, 1 if "hd95" in metric else 3) for metric, each in estimates.items()]
+            cells.append([*names, str(estimates["dsc"]["n"]), *figures])
+        return Table(title, caption, columns, cells)
 
-    problems = [[each["kind"], each["method"] or "", each["file"], each["message"]] for each in summary["problems"]]
     yield table("Means", "Lower is better for Hammoud, XOR and HD95.", ["method", "label"], _mean_rows(summary))
-    tie = "Image by image. A difference whose interval includes 0 is a tie."
-    yield table("Paired differences", tie, ["methods"], _difference_rows(summary))
+    if differences := _difference_rows(summary):
+        tie = "Image by image. A difference whose interval includes 0 is a tie."
+        yield table("Paired differences", tie, ["methods"], differences)
     for grouping, rows in _group_rows(summary).items():
         yield table(f"By {grouping}", "", [grouping, "method"], rows)
-    yield _shortened(Table("Problems", "", ["kind", "method", "file", "cause"], problems))
+    if problems := [[value or "" for value in problem.values()] for problem in summary["problems"]]:
+        yield Table("Problems", "", ["kind", "method", "file", "cause"], problems)
 
 
 def _shortened(table: Table) -> Table:
@@ -201,9 +194,10 @@ def _plots(summary: Summary) -> Iterator[dict[str, object]]:
     intervals |= {f"By {grouping}": rows for grouping, rows in _group_rows(summary).items()}
     for title, rows in intervals.items():
         lines = [
-            [", ".join(names), *(estimates["dsc"][key] for key in ("mean", "low", "high"))]
+            [names[0], names[-1], *(estimates["dsc"][key] for key in ("mean", "low", "high"))]
             for names, estimates in rows
             if estimates["dsc"]["low"] is not None
         ]
         if len(lines) <= _MOST_PLOTTED:
-            yield {"kind": "intervals", "title": title, "x": "mean DSC, with its interval", "rows": lines}
+            colour = None if title == "Paired differences" else "method"
+            yield {"kind": "intervals", "title": title, "x": "mean DSC", "rows": lines, "colour": colour}

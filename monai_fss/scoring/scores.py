@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from tqdm import tqdm
 
 from monai_fss.data.geometry import Geometry
@@ -17,7 +16,7 @@ from monai_fss.data.masks import read_mask, read_mask_with_geometry
 from monai_fss.data.reading import read_image
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import Values
-from monai_fss.metrics.overlap import Confusion
+from monai_fss.metrics.confusion import Confusion
 from monai_fss.metrics.surface import compute_hd95, diagonal
 from monai_fss.report.thumbnails import SIDE, save_comparison
 from monai_fss.scoring.cases import Case
@@ -78,7 +77,7 @@ def _score_case(case: Case, plan: LabelPlan, output: Path) -> Scored | str:
     values, faults, scores = [mask_values(true)], [], []
     true = plan.select(true, 0)
     for method, source in enumerate(case.predictions):
-        predicted, fault = np.zeros(true.shape, np.uint8), ("missing", "has no prediction")
+        predicted, fault = np.zeros(true.shape, np.uint8), ("missing", "no prediction was found")
         if source:
             try:
                 predicted, fault = read_mask(source, geometry), ("ok", "")
@@ -111,11 +110,10 @@ def _score_regions(
     rows = []
     for value in [*plan.labels, None] if len(plan.labels) > 1 else [None]:
         ours, theirs = (mask.astype(bool, copy=False) if value is None else mask == value for mask in (predicted, true))
-        # NumPy counts, since torch's threads would fight those of the pool.
         tp, positives, trues = np.count_nonzero(ours & theirs), np.count_nonzero(ours), np.count_nonzero(theirs)
-        counts = [tp, positives - tp, trues - tp, theirs.size - positives - trues + tp]
-        confusion = Confusion(*torch.tensor(counts, dtype=torch.float64))
-        row = {name: getattr(confusion, name)().item() for name in OVERLAPS}
+        counts = Confusion(*np.array([tp, positives - tp, trues - tp, theirs.size - positives - trues + tp]))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            row = {name: getattr(counts, name)() for name in OVERLAPS}
         if missed:
             row = {name: np.nan if np.isnan(score) else _MISS[name] for name, score in row.items()}
         rows.append([*row.values(), diagonal(true.shape, spacing) if missed else compute_hd95(ours, theirs, spacing)])

@@ -13,7 +13,7 @@ from monai.handlers import from_engine
 from monai.metrics import compute_dice, compute_iou
 
 from monai_fss.handlers.metrics import MeanDSC, MeanHammoud, MeanXOR
-from monai_fss.metrics import Confusion, DSCMetric, HammoudMetric, XORMetric, compute_dsc, compute_xor
+from monai_fss.metrics import Confusion, DSCMetric, HammoudMetric, XORMetric, compute_dsc, compute_xor, count_pixels
 
 
 def by_sets(predicted, true):
@@ -43,7 +43,7 @@ def mask_pairs(draw):
 @given(mask_pairs(), st.sampled_from([1, 255]), st.sampled_from([1, 255]), st.sampled_from([torch.uint8, torch.float]))
 def test_scores_equal_set_arithmetic(pair, predicted_value, true_value, dtype):
     y_pred, y = (torch.tensor(mask, dtype=dtype)[None, None] for mask in pair)
-    counts = Confusion.of(y_pred * predicted_value, y * true_value)
+    counts = count_pixels(y_pred * predicted_value, y * true_value)
     for name, expected in by_sets(*pair).items():
         assert getattr(counts, name)().item() == pytest.approx(expected, abs=1e-6, nan_ok=True), name
 
@@ -51,7 +51,7 @@ def test_scores_equal_set_arithmetic(pair, predicted_value, true_value, dtype):
 def test_agrees_with_monai_on_zero_one_masks():
     y_pred, y = torch.rand(2, 4, 3, 9, 9, generator=torch.Generator().manual_seed(0)) > 0.5
     torch.testing.assert_close(compute_dsc(y_pred, y, False), compute_dice(y_pred, y, include_background=False))
-    torch.testing.assert_close(Confusion.of(y_pred, y).jaccard(), compute_iou(y_pred, y))
+    torch.testing.assert_close(count_pixels(y_pred, y).jaccard(), compute_iou(y_pred, y))
 
 
 @pytest.mark.parametrize(("tp", "expected"), [(65, 0.65), (64, 0)])
