@@ -1,4 +1,6 @@
 from .atomic import atomic_write as atomic_write
+from .episodes import Episodes as Episodes
+from .episodes import LoadSampled as LoadSampled
 from .fss1000 import FSS1000Dataset as FSS1000Dataset
 from .geometry import Geometry as Geometry
 from .masks import read_mask as read_mask

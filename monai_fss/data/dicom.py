@@ -31,15 +31,17 @@ def open_dataset(path: Path, is_segmentation: bool = False) -> Dataset:
 
 
 def non_image_kind(dataset: Dataset) -> str | None:
-    """What a file is, if its class is a standard one that holds no image of the patient."""
+    """What a file is, if it holds no image of the patient."""
     sop_class = header.sop_class(dataset)
     name = uid.UID(sop_class).name
     if sop_class == uid.MediaStorageDirectoryStorage:
         return "DICOMDIR"
     if sop_class in header.SEGMENTATION_CLASSES:
         return "DICOM segmentation"
-    if name == sop_class or "Image Storage" in name or (dataset.get("Rows") and sop_class != uid.RTDoseStorage):
+    if "Image Storage" in name or (dataset.get("Rows") and sop_class != uid.RTDoseStorage):
         return None
+    if name == sop_class:  # Without its series, an unknown class may be that of an image that was cut off.
+        return "private DICOM file" if sop_class and header.text(dataset, "SeriesInstanceUID") else None
     return "DICOM report" if " SR " in name else f"DICOM {name.partition(' Storage')[0]} file"
 
 

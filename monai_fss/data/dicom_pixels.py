@@ -66,7 +66,7 @@ def _decode_stream(
         with open_picture(io.BytesIO(stream)) as image:
             _check_matches_header(dataset, image.height, image.width)
             # The stream's markers tell its colour space better than the header does. With none, libjpeg assumes YCbCr.
-            is_unmarked_rgb = photometric == "RGB" and not {"jfif", "adobe"} & image.info.keys()
+            is_unmarked_rgb = photometric == "RGB" and not {"jfif", "adobe_transform"} & image.info.keys()
             extent = draft(image, size, "YCbCr" if is_unmarked_rgb else None)
             return np.array(image), extent
 

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -80,5 +81,8 @@ def naming(name: object) -> Iterator[None]:
     except Exception as error:  # Decoders raise every kind of error on a damaged file.
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"{name}: cannot be read ({error.strerror})") from error
+        modules = {frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)}
+        if any(module.startswith(("pydicom", "highdicom")) for module in modules):  # They quote header values.
+            raise InputError(f"{name}: is a damaged or cut off DICOM file ({type(error).__name__})") from None
         detail = str(error).strip().partition("\n")[0][:160] or type(error).__name__
         raise InputError(f"{name}: is damaged or cut off ({detail})") from error

@@ -51,10 +51,11 @@ def _is_ramp(grey: np.ndarray) -> bool:
     if peak <= _MOST_LABELS:
         return False
     middle = (grey > 0) & (grey < peak)
-    distinct = len(np.unique(grey[middle]))
-    if distinct <= 2:
+    distinct = np.unique(grey[middle])
+    if len(distinct) <= 2:
         return False
-    if distinct > _MOST_LABELS and peak >= 250 and len(grey) == 1:
+    is_ringing = np.count_nonzero(distinct >= 240) >= 2  # Compression leaves flat patches just under white.
+    if 240 <= peak <= 255 and (is_ringing or (len(distinct) > _MOST_LABELS and len(grey) == 1)):
         return True
     corner = grey[:, :-1, :-1]
     flat = middle[:, :-1, :-1] & (corner == grey[:, 1:, :-1]) & (corner == grey[:, :-1, 1:])

@@ -4,10 +4,11 @@ from itertools import product
 
 import numpy as np
 
-from monai_fss.data.formats import Format, stem
+from monai_fss.data.formats import Format
 from monai_fss.data.geometry import LPS_TO_RAS, Geometry
 from monai_fss.data.guards import UnusableError, naming
 from monai_fss.data.mask_values import label_values
+from monai_fss.data.pairing import bare_name
 from monai_fss.data.pictures import read_picture, turn_upright
 from monai_fss.data.reading import format_of, read_frames
 from monai_fss.data.sources import PathLike, Source, as_source
@@ -31,7 +32,7 @@ def read_mask_with_geometry(source: Source | PathLike, like: Geometry | None = N
     source = as_source(source)
     with naming(source):
         format = format_of(source)
-        if format is Format.PICTURE and len(source.files) > 1:
+        if format is Format.PICTURE and (len(source.files) > 1 or (like and like.slices_by_name)):
             labels, own = _read_slices(source, like)
         else:
             labels, own = _read_stored(source, format, like)
@@ -55,14 +56,16 @@ def _read_slices(source: Source, like: Geometry | None) -> tuple[np.ndarray, Geo
     """Stack the pictures of a series' slices: by their names where those are the slices', or else in name order."""
     if like is None or not like.slices_by_name:
         raise UnusableError("are masks of single slices, whose order only their DICOM series can tell")
-    frame_named = {stem(file.name): frame for frame, file in enumerate(like.dicom_files)}
-    stems = [stem(file.name) for file in source.files]
+    frame_named = {bare_name(file.name): frame for frame, file in enumerate(like.dicom_files)}
+    stems = [bare_name(file.name) for file in source.files]
     if all(name in frame_named for name in stems):
         frames = [frame_named[name] for name in stems]
     elif len(stems) == len(like.slices_by_name):
         frames = list(like.slices_by_name)
     else:
-        raise UnusableError(f"are {len(stems)} masks for {len(like.slices_by_name)} slices")
+        raise UnusableError(
+            f"cannot be matched to the {len(like.slices_by_name)} slices of the series, by name or count"
+        )
     one_slice = Geometry((1, *like.stored_shape[1:]))
     masks = [read_mask(file, one_slice)[0] for file in source.files]
     labels = np.zeros(like.stored_shape, np.result_type(*{mask.dtype for mask in masks}))

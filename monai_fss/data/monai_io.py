@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -100,7 +99,7 @@ class MaskWriter(ImageWriter):
 
     Args:
         labels: the name of each value.
-        overwrite: replace a different file at the same path. Otherwise that is an error, since `SaveImage` gives
+        overwrite: replace a file at the same path. Otherwise that is an error, since `SaveImage` gives
             images with equal stems the same path. Set both with ``SaveImage.set_options(init_kwargs=...)``.
     """
 
@@ -126,14 +125,9 @@ class MaskWriter(ImageWriter):
 
     def write(self, filename: PathLike, verbose: bool = False, **kwargs: Any) -> None:
         super().write(filename, verbose=verbose)
-        path = Path(filename)
-        if self.overwrite or not path.exists():
-            write_mask(self.slices, self.geometry, path, labels=self.labels)
-            return
-        with TemporaryDirectory() as folder:
-            write_mask(self.slices, self.geometry, Path(folder, path.name), labels=self.labels)
-            if Path(folder, path.name).read_bytes() != path.read_bytes():
-                raise InputError(f"{path}: exists, and is another mask")
+        if not self.overwrite and Path(filename).exists():
+            raise InputError(f"{filename}: exists already, and overwrite is not set")
+        write_mask(self.slices, self.geometry, filename, labels=self.labels)
 
 
 def _source(paths: tuple[Path, ...]) -> Source:

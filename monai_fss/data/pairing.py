@@ -10,6 +10,7 @@ from pathlib import Path
 
 from monai_fss.data import ph2_layout
 from monai_fss.data.formats import Format, format_by_name, natural_order, stem
+from monai_fss.data.reading import read_image
 from monai_fss.data.sources import PathLike, Source, find_masks
 from monai_fss.errors import InputError
 
@@ -73,8 +74,6 @@ def _only_mask(image: Source, rivals: list[Source]) -> Source:
 
 
 def _is_photograph(source: Source) -> bool:
-    from monai_fss.data.reading import read_image
-
     pixels = read_image(source, 64).pixels.max(axis=-1)
     return bool(((pixels > 8) & (pixels < 247)).mean() > 0.5 and len(set(pixels.flat)) > 32)
 
@@ -97,18 +96,18 @@ def _by_reference(images: Sequence[Source], masks: list[Source], pairs: dict[Sou
             yield referenced.pop(), mask
 
 
-def _fold(text: str) -> str:
+def fold_name(text: str) -> str:
     """macOS stores accents apart from their letters, and it and Windows ignore case."""
     return unicodedata.normalize("NFC", text).casefold()
 
 
-def _bare(name: str) -> str:
+def bare_name(name: str) -> str:
     """A file's name as it is shared by an image and its masks."""
-    return _fold(case) if (case := ph2_layout.lesion_case(name)) else _MASK_SUFFIX.sub("", _fold(stem(name)))
+    return fold_name(case) if (case := ph2_layout.lesion_case(name)) else _MASK_SUFFIX.sub("", fold_name(stem(name)))
 
 
 def _owner_folders(folder: str) -> set[str]:
-    return {part for part in _fold(folder).split("/") if part and not _KIND_OF_FOLDER.search(part)}
+    return {part for part in fold_name(folder).split("/") if part and not _KIND_OF_FOLDER.search(part)}
 
 
 def _folders_agree(one: str, other: str) -> bool:
@@ -120,11 +119,11 @@ def _folders_agree(one: str, other: str) -> bool:
 _SPELLINGS = (
     (str, stem),
     (stem, stem),
-    (_fold, lambda name: _fold(stem(name))),
-    (lambda name: _fold(stem(name)), lambda name: _fold(stem(name))),
-    (lambda name: _fold(stem(name)), _bare),
-    (_fold, _bare),
-    (_bare, _bare),
+    (fold_name, lambda name: fold_name(stem(name))),
+    (lambda name: fold_name(stem(name)), lambda name: fold_name(stem(name))),
+    (lambda name: fold_name(stem(name)), bare_name),
+    (fold_name, bare_name),
+    (bare_name, bare_name),
 )
 
 
@@ -180,7 +179,9 @@ def _by_slices(images: Sequence[Source], masks: list[Source], pairs: dict[Source
 def _fits(pictures: list[Path], volume: Source) -> bool:
     if len(volume.files) == 1:  # The mask of a series remembers the order of its files, and reading checks the count.
         return len(pictures) > 1 and _is_numbered_run(pictures) and format_by_name(volume.name) is Format.NIFTI
-    if {stem(file.name) for file in pictures} <= {stem(file.name) for file in volume.files}:
+    if len(stems := {bare_name(file.name) for file in pictures}) == len(pictures) and stems <= {
+        bare_name(file.name) for file in volume.files
+    }:
         return True
     return len(pictures) == len(volume.files) and _is_numbered_run(pictures) and _is_numbered_run(volume.files)
 

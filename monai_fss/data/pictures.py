@@ -4,9 +4,12 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 from monai_fss.data.frames import Extent, Frames
 from monai_fss.data.geometry import Geometry
@@ -79,6 +82,8 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
         orientation = image.getexif().get(
             ExifTags.Base.Orientation, 1
         )  # Pillow has turned a TIFF, and dropped the tag.
+        # Pillow honours a TIFF's "white is zero" only up to 8 bits.
+        inverted = image.mode.startswith("I") and _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == 0
     values = np.stack(decoded) if pages > 1 else decoded[0][None]
     if not extent:
         height, width = values.shape[1:3]
@@ -91,12 +96,12 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
         left, top = reverse_columns * (values.shape[2] - across), reverse_rows * (values.shape[1] - down)
         extent = (left, top, left + across, top + down)
     geometry = Geometry((pages, height, width), pages > 1, exif_orientation=orientation if orientation in _TURNS else 1)
-    return Frames(values, geometry, is_lossy=image.format in JPEG_FORMATS, extent=extent)
+    return Frames(values, geometry, inverted=inverted, is_lossy=image.format in JPEG_FORMATS, extent=extent)
 
 
 def _decode(image: Image.Image, path: Path, page: int, as_mask: bool) -> np.ndarray:
     """(rows, columns, channels)"""
-    if image.mode in ("RGB", "RGBA") and image.tile and ";16" in str(image.tile[0].args):
+    if image.mode in ("RGB", "RGBA") and _is_16_bit(image):
         return _decode_deep_colour(image, path, page)
     if image.mode == "P" and as_mask and _indices_are_labels(image):
         pass
@@ -110,6 +115,16 @@ def _decode(image: Image.Image, path: Path, page: int, as_mask: bool) -> np.ndar
     elif image.mode not in ("L", "LA", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     return np.atleast_3d(np.array(image))
+
+
+def _tiff_tag(image: Image.Image, tag: int) -> Any:
+    return image.tag_v2.get(tag) if isinstance(image, TiffImageFile) else None
+
+
+def _is_16_bit(image: Image.Image) -> bool:
+    if isinstance(image, PngImageFile):
+        return ";16" in str(image.tile[0].args)
+    return 16 in (_tiff_tag(image, ExifTags.Base.BitsPerSample) or ())
 
 
 def _decode_deep_colour(image: Image.Image, path: Path, page: int) -> np.ndarray:
@@ -131,6 +146,8 @@ def _indices_are_labels(image: Image.Image) -> bool:
     colours = np.reshape(image.getpalette() or (), (-1, 3))
     palette[: len(colours)] = colours
     used = np.flatnonzero(image.histogram())
+    if image.has_transparency_data and not np.array(image.convert("RGBA"))[..., 3][np.array(image) > 0].all():
+        return False
     if len(np.unique(palette[used], axis=0)) < len(used):
         return not palette[used].any() or len(used) < 16
     is_grey = (palette[used] == palette[used, :1]).all()

@@ -51,7 +51,8 @@ def read_segmentation(path: Path, like: Geometry | None) -> tuple[np.ndarray, Ge
     dataset = open_dataset(path, is_segmentation=True)
     frames = [frame[..., 0] for frame, _ in decode_frames(dataset)]
     slots = _referenced_slots(dataset, like) if like and like.dicom_files else None
-    if like is None or (slots is None and (like.placement is None or header.position(dataset) is None)):
+    can_place = like and like.placement is not None and like.evenly_spaced and header.position(dataset) is not None
+    if like is None or (slots is None and not can_place):
         slots, like = _own_grid(dataset)
 
     values = {segment.SegmentNumber: _label_value(segment) for segment in dataset.SegmentSequence}
@@ -113,16 +114,20 @@ def _own_grid(dataset: Dataset) -> tuple[list[int], Geometry]:
     indices = range(header.frame_count(dataset))
     axes, matrix, evenly_spaced = header.orientation(dataset), None, True
     if axes is None or header.position(dataset) is None:
-        slots = np.array([_reference(dataset, index)[1] for index in indices])
+        instances, frames = zip(*(_reference(dataset, index) for index in indices), strict=True)
+        if len(set(instances)) > 1:
+            raise UnusableError("has no positions, so only its DICOM series can tell the order of its frames")
+        slots = np.array(frames)
     else:
         positions = np.array([header.position(dataset, index) for index in indices])
         heights = positions @ axes[2] - (positions @ axes[2]).min()
         _, firsts, slots = np.unique(np.rint(heights / SAME_POSITION_MM), return_index=True, return_inverse=True)
         matrix, evenly_spaced = header.placement(dataset, positions[firsts])
         measures = header.frame_group(dataset, 0, "PixelMeasuresSequence")
-        step = abs(header.number(measures, "SpacingBetweenSlices", 0)) or np.diff(heights[firsts]).min(initial=np.inf)
-        if len(firsts) > 1 and np.allclose(heights / step, np.rint(heights / step), atol=0.15):  # Empty ones left out.
-            slots, evenly_spaced = np.rint(heights / step).astype(int), True
+        step = abs(header.number(measures, "SpacingBetweenSlices", 0))
+        steps = heights / (step or np.nan)
+        if steps.max() > 0.5 and np.allclose(steps, np.rint(steps), atol=0.15):  # Empty frames may have been left out.
+            slots, evenly_spaced = np.rint(steps).astype(int), True
             matrix[:3, 2] *= (len(firsts) - 1) / slots.max()
     shape = (int(slots.max()) + 1, dataset.Rows, dataset.Columns)
     check_size(*shape)
@@ -138,7 +143,7 @@ def _voxels(
     exact = to_image @ np.array([columns, rows, np.ones_like(rows)])
     voxels = np.rint(exact).astype(int)[::-1]
     has_same_pixels = np.allclose(np.abs(to_image[:, :2]).sum(axis=0), 1, atol=0.01)
-    if not has_same_pixels or not like.evenly_spaced or np.abs(exact - voxels[::-1]).max(initial=0) > 0.25:
+    if not has_same_pixels or np.abs(exact - voxels[::-1]).max(initial=0) > 0.25:
         raise UnusableError("does not lie on its image: their origin, spacing or orientation differ")
     if ((voxels < 0) | (like.stored_shape <= voxels.T).T).any():
         raise UnusableError("reaches outside its image")

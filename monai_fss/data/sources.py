@@ -131,9 +131,8 @@ def _walk(folder: Path, prefix: str, barred: set[Path], passed_over: Counter[str
         raise InputError(f"{folder}: cannot be searched ({error.strerror})") from error
     here = folder.resolve()
     barred_here = {path.name for path in barred if path.parent == here}
-    if (folder / LEDGER_FOLDER).is_dir() and "masks" not in barred_here and (folder / "masks").is_dir():
-        passed_over["folder of masks from an earlier run"] += 1
-        barred_here.add("masks")
+    if (folder / LEDGER_FOLDER).is_dir():  # What a run wrote here is no input, but the user's own files still are.
+        barred_here |= {"masks", "report_files"}
     for name, is_folder, is_file in entries:
         if name in barred_here or name == LEDGER_FOLDER:
             continue

@@ -21,18 +21,15 @@ MASK_SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "dicom-seg": ".dcm"}
 def mask_names(sources: Sequence[Source], format: str | None = None) -> dict[Source, str]:
     """The relative path of each source's mask: its own, with the format's suffix. A volume's is never a PNG.
 
-    Sources that would share one, even only on a disk that ignores case, keep their whole name: ``a.jpg.png``.
+    Sources with equal stems, in any letter case, keep their whole names: ``a.jpg.png`` and ``a.bmp.png``.
     """
     suffix = MASK_SUFFIXES[_checked(format or "png")]
-    suffixes = [".nii.gz" if source.is_volume and suffix == ".png" else suffix for source in sources]
-    names = [stem(source.name) + suffix for source, suffix in zip(sources, suffixes, strict=True)]
-    whole_names = {source.name.casefold() for source in sources}
-    uses = Counter(name.casefold() for name in names)
-    for place, source in enumerate(sources):
-        short = stem(source.name)
-        if uses[names[place].casefold()] > 1 or (short != source.name and short.casefold() in whole_names):
-            names[place] = source.name + suffixes[place]
-    return dict(zip(sources, names, strict=True))
+    uses = Counter(name.casefold() for source in sources for name in {source.name, stem(source.name)})
+    return {
+        source: (stem(source.name) if uses[stem(source.name).casefold()] == 1 else source.name)
+        + (MASK_SUFFIXES["nifti"] if source.is_volume and suffix == ".png" else suffix)
+        for source in sources
+    }
 
 
 def write_mask(
