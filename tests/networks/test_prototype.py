@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+import torch
+
+from monai_fss.networks import Prototype, SupportSums
+from monai_fss.networks.prototype import LEVEL_PENALTY, MAIN_PENALTY
+from monai_fss.networks.sums import hypercolumns
+
+CHANNELS, GRID = (3, 4, 5, 6), 4
+
+
+def supports(seed, count, labels=2):
+    generator = torch.Generator().manual_seed(seed)
+    levels = [torch.randn(count, channels, GRID, GRID, generator=generator) + 0.5 for channels in CHANNELS]
+    return levels, (torch.rand(count, labels, 2 * GRID, 2 * GRID, generator=generator) > 0.6).float()
+
+
+def summed(levels, masks, part=slice(None)):
+    shown = masks[part].amax((2, 3)).sum(0)
+    return SupportSums.of_views([level[part] for level in levels], masks[part], shown, shown, len(masks[part]))
+
+
+def ridge_fit(tokens, targets, penalty):
+    """Least squares on rows stacked over the penalty's, with a free intercept."""
+    rows, size = tokens.shape
+    design = np.block([[tokens, np.ones((rows, 1))], [np.sqrt(rows * penalty) * np.eye(size), np.zeros((size, 1))]])
+    return design[:rows] @ np.linalg.lstsq(design, np.concatenate([targets, np.zeros(size)]))[0]
+
+
+@pytest.mark.parametrize(("seed", "count"), [(0, 1), (1, 3), (2, 9)])
+def test_responses_are_ridge_regressions_on_the_supports_tokens(seed, count):
+    levels, masks = supports(seed, count)
+    responses = Prototype.from_sums(summed(levels, masks))(hypercolumns(levels))[:, 1]
+    tokens = [level.permute(0, 2, 3, 1).flatten(0, 2).double().numpy() for level in levels]
+    tokens = [level / np.linalg.norm(level, axis=1, keepdims=True) for level in tokens]
+    cells = [2 * masks[:, 1, row::2, column::2].flatten().numpy() - 1 for row in (0, 1) for column in (0, 1)]
+    expected = [ridge_fit(np.hstack(tokens[1:]), cell, MAIN_PENALTY / count**0.5) for cell in cells]
+    expected += [ridge_fit(level, np.mean(cells, 0), LEVEL_PENALTY / count**0.5) for level in tokens]
+    np.testing.assert_allclose(responses[:, :8].transpose(0, 1).flatten(1), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_supports_add_and_subtract_in_any_order(seed):
+    levels, masks = supports(seed, 5)
+    order = np.random.default_rng(seed).permutation(5)
+    parts = [summed(levels, masks, slice(index, index + 1)) for index in order]
+    stranger = summed(*supports(99, 2))
+    total = sum(parts[1:], parts[0] + stranger) - stranger
+    torch.testing.assert_close(total.to_tensors(), summed(levels, masks).to_tensors(), atol=1e-5, rtol=1e-5)
+
+
+def test_size_is_fixed_and_the_state_dict_keeps_the_sums():
+    sums = summed(*supports(0, 30))
+    loaded = Prototype(CHANNELS, labels=2)
+    loaded.load_state_dict(Prototype.from_sums(summed(*supports(1, 1))).state_dict())
+    loaded.load_state_dict(Prototype.from_sums(sums).state_dict())
+    torch.testing.assert_close(loaded.sums.xx, sums.xx, atol=1e-6, rtol=1e-6)
+    assert loaded.sums.images == 30
+
+
+def test_a_label_that_no_support_shows_is_found_nowhere():
+    levels, masks = supports(0, 2)
+    sums = summed(levels, masks)
+    responses = Prototype.from_sums(sums.select_labels([1, None]))(hypercolumns(levels))
+    torch.testing.assert_close(responses[:, 0], Prototype.from_sums(sums)(hypercolumns(levels))[:, 1])
+    assert (responses[:, 1, :8] == -1).all()
+
+
+def test_unusable_sums_are_refused():
+    sums = summed(*supports(0, 2))
+    with pytest.raises(ValueError, match="at least one support"):
+        Prototype.from_sums(sums - sums)
+    with pytest.raises(ValueError, match="other labels"):
+        sums + summed(*supports(0, 2, labels=1))

@@ -1,0 +1,74 @@
+import shutil
+import sys
+
+import pytest
+import torch
+from ignite.engine import Events
+from monai.bundle import ConfigWorkflow
+
+from monai_fss import Segmenter
+from monai_fss.errors import InputError, unwrapped_errors
+from monai_fss.inference.bundle import bundle_root
+from monai_fss.training import episodes, lesions, stream
+from tests.masks import dice, picture
+
+
+@pytest.fixture
+def workflow(samples, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    for module, name, value in (
+        (episodes, "SHOTS", (1,)),
+        (episodes, "QUERIES", 1),
+        (stream, "QUERIES", 1),
+        (lesions, "BATCH", 6),
+    ):
+        monkeypatch.setattr(module, name, value)
+    images = tmp_path / "images"
+    images.mkdir()
+    for name in ("lesion_0.jpg", "lesion_1.jpg", "lesion_2.jpg"):
+        shutil.copy(samples / "images" / name, images)
+
+    def start(output, **keys):
+        keys = {"epochs": 2, "steps": 2, "classes": 1, "batch_size": 4, "prototype_views": 2, "device": "cpu"} | keys
+        config = str(bundle_root() / "configs" / "train.json")
+        started = ConfigWorkflow(
+            config, workflow_type="train", dataset_dir=str(images), output_dir=str(tmp_path / output), **keys
+        )
+        with unwrapped_errors():
+            started.initialize()
+        return started
+
+    return start
+
+
+def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(workflow, tmp_path):
+    workflow("whole").run()
+
+    def kill():
+        raise KeyboardInterrupt
+
+    broken = workflow("broken")
+    trainer = broken.parser.get_parsed_content("train#trainer")
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=3), kill)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.run()
+    with pytest.raises(InputError, match="2 epochs of 2 steps"), unwrapped_errors():
+        workflow("broken", epochs=3).run()
+    workflow("broken").run()
+
+    whole = torch.load(tmp_path / "whole" / "model.pt")
+    assert whole["decoder.head.weight"].any()
+    torch.testing.assert_close(torch.load(tmp_path / "broken" / "model.pt"), whole)
+
+    with pytest.raises(InputError, match=r"model\.pt exists"):
+        workflow("whole")
+    workflow("whole", overwrite=True).run()  # finished, so it trains no further
+    torch.testing.assert_close(torch.load(tmp_path / "whole" / "model.pt"), whole)
+
+
+def test_a_prototype_made_from_unlabelled_images_finds_lesions(workflow, samples, tmp_path):
+    workflow("made", run_id="make_prototype").run()
+    segmenter = Segmenter()
+    segmenter.pipeline.network.load_state_dict(torch.load(tmp_path / "made" / "model.pt"))
+    assert segmenter.pipeline.network.prototype.sums.images == pytest.approx(3)
+    assert dice(segmenter(samples / "a.png").mask, picture(samples / "a_mask.png")) > 0.8
