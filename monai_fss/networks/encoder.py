@@ -100,7 +100,7 @@ class PyramidEncoder(nn.Module):
     def _quantised(self) -> nn.Module:
         backbone = Backbone(self.backbone, self.weights)
         logger.warning("Preparing the encoder for this CPU. That takes some seconds, once.")
-        return int8.quantise(backbone, int8.calibration_images(8, ENGINE_SIZE), backbone.model.num_prefix_tokens)
+        return int8.quantise(backbone, int8.calibration_images(8, ENGINE_SIZE))
 
 
 @functools.cache

@@ -35,8 +35,9 @@ class Int8Linear(nn.Module):
         origin = torch.full_like(mean, GELU_FLOOR) if after_gelu else mean
 
         # Share each channel's range evenly between input and weight (SmoothQuant, Xiao et al. 2023).
+        # Tokens count by direction alone, so the class and register tokens, few but seen by all, are served too.
         # A channel that these tokens left quiet may be loud on real images, hence the floor.
-        reach = (tokens - origin).abs().amax(0)
+        reach = F.normalize(tokens - origin, dim=1).abs().amax(0)
         gain = (weight.norm(dim=0).clamp(min=1e-8) / reach.clamp(min=reach.mean())).sqrt()
         balanced = weight / gain
 
@@ -64,19 +65,15 @@ class Int8Linear(nn.Module):
         return products.permute(0, 2, 3, 1).flatten(1, 2) * peak + self.bias
 
 
-def quantise(model: nn.Module, images: Tensor, prefix_tokens: int) -> nn.Module:
-    """Return a copy of ``model`` in which every linear layer that ``images`` reach is an :class:`Int8Linear`.
-
-    The first ``prefix_tokens`` (class and registers) hold values far above the patches', and are not looked at.
-    """
+def quantise(model: nn.Module, images: Tensor) -> nn.Module:
+    """Return a copy of ``model`` in which every linear layer that ``images`` reach is an :class:`Int8Linear`."""
     model = copy.deepcopy(model)
     names: dict[nn.Module, str] = {layer: name for name, layer in model.named_modules() if type(layer) is nn.Linear}
     replacements = {}
 
     def observe(layer: nn.Linear, inputs: tuple[Tensor]) -> None:
         name = names[layer]
-        patches = inputs[0][:, prefix_tokens:].flatten(0, 1)
-        replacements[name] = Int8Linear(layer, patches, after_gelu=name.endswith("mlp.fc2"))
+        replacements[name] = Int8Linear(layer, inputs[0].flatten(0, 1), after_gelu=name.endswith("mlp.fc2"))
 
     hooks = [layer.register_forward_pre_hook(observe) for layer in names]
     model(images)
