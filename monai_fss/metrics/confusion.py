@@ -1,13 +1,11 @@
 """The overlap scores as formulas on pixel counts, written once for NumPy and torch."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 ISIC_JACCARD_THRESHOLD = 0.65
 
 
-@dataclass(frozen=True)
-class Confusion:
+class Confusion(NamedTuple):
     """Pixel counts, as arrays or tensors of one shape. A score is NaN where it is undefined."""
 
     tp: Any

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 
-def edge(mask: np.ndarray) -> np.ndarray:
-    """The pixels of a bool mask that share a side with the background or with the frame."""
-    padded = np.pad(mask, 1)
+def edge(mask: np.ndarray, at_frame: bool = True) -> np.ndarray:
+    """The pixels of a bool mask that share a side with the background or, if ``at_frame``, with the frame."""
+    padded = np.full(np.add(mask.shape, 2), not at_frame)
+    padded[(slice(1, -1),) * mask.ndim] = mask
     inside = mask.copy()
     for axis in range(mask.ndim):
         for shift in (slice(None, -2), slice(2, None)):

@@ -63,9 +63,8 @@ def save_comparison(
     small_true, small_predicted = _sample(true[shown], size), _sample(predicted[shown], size)
     background = np.where(small_true, 110, 35).astype(np.uint8) if pixels is None else pixels[shown]
     canvas = _canvas(background, size)
-    for small, colour in ((small_true, TRUTH_COLOUR), (small_predicted, PREDICTION_COLOUR)):
-        for value in np.flatnonzero(np.bincount(small.ravel())[1:]) + 1:
-            _draw_outline(canvas, small == value, colour)
+    sides = (small_true, TRUTH_COLOUR), (small_predicted, PREDICTION_COLOUR)
+    _draw_outlines(canvas, [(small == value, colour) for small, colour in sides for value in np.unique(small) if value])
     _store(output, key, _jpeg(canvas))
 
 
@@ -79,10 +78,9 @@ def outlined(
     size = _size(mask.shape, spacing)
     canvas, small = _canvas(pixels, size), _sample(mask, size)
     if labels and len(labels) > 1:
-        for value, colour in label_colours(labels).items():
-            _draw_outline(canvas, small == value, colour)
+        _draw_outlines(canvas, [(small == value, colour) for value, colour in label_colours(labels).items()])
     else:
-        _draw_outline(canvas, small != 0, PREDICTION_COLOUR)
+        _draw_outlines(canvas, [(small != 0, PREDICTION_COLOUR)])
     return _jpeg(canvas)
 
 
@@ -120,9 +118,14 @@ def _canvas(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.array(picture.resize(size, Image.Resampling.BILINEAR).convert("RGB"))
 
 
-def _draw_outline(canvas: np.ndarray, region: np.ndarray, colour: str) -> None:
-    outer = edge(region)
-    canvas.reshape(-1, 3)[np.flatnonzero(outer | edge(region ^ outer))] = ImageColor.getrgb(colour)
+def _draw_outlines(canvas: np.ndarray, regions: Sequence[tuple[np.ndarray, str]]) -> None:
+    """Two pixels of colour inside each region, and one of shadow outside, for images of that very colour."""
+    flat = canvas.reshape(-1, 3)
+    for region, _ in regions:
+        flat[np.flatnonzero(edge(~region, at_frame=False))] //= 2
+    for region, colour in regions:
+        outer = edge(region)
+        flat[np.flatnonzero(outer | edge(region ^ outer))] = ImageColor.getrgb(colour)
 
 
 def _jpeg(canvas: np.ndarray) -> bytes:

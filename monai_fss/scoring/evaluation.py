@@ -19,7 +19,7 @@ from monai_fss.scoring.groups import NOT_LISTED, by_column, by_diagnosis, by_siz
 from monai_fss.scoring.labels import LabelPlan, plan_labels
 from monai_fss.scoring.presentation import evaluation_page, summary_lines
 from monai_fss.scoring.scores import METRICS, Scored, score_cases
-from monai_fss.scoring.summary import metric_table, summarise
+from monai_fss.scoring.summary import image_scores, metric_table, summarise
 
 TABLE, SUMMARY = "metrics.csv", "summary.json"
 SUMMARY_VERSION = 1
@@ -109,7 +109,7 @@ def evaluate(
         for index, folder in enumerate(folders)
     ]
     for method, confidence, scores in zip(methods, confidences, metric_table(scored)[1], strict=True):
-        results["methods"][method]["confidence"] = check_confidences(confidence, scores[:, -1, 0])
+        results["methods"][method]["confidence"] = check_confidences(confidence, image_scores(scores)[:, 0])
     units = {each.unit for each in scored}
     summary = {
         "version": SUMMARY_VERSION,

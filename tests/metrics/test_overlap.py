@@ -45,7 +45,7 @@ def test_scores_equal_set_arithmetic(pair, predicted_value, true_value, dtype):
     y_pred, y = (torch.tensor(mask, dtype=dtype)[None, None] for mask in pair)
     counts = count_pixels(y_pred * predicted_value, y * true_value)
     for name, expected in by_sets(*pair).items():
-        assert getattr(counts, name)().item() == pytest.approx(expected, abs=1e-6, nan_ok=True), name
+        assert getattr(counts, name)().item() == pytest.approx(expected, rel=1e-6, nan_ok=True), name
 
 
 def test_agrees_with_monai_on_zero_one_masks():
