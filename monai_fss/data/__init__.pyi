@@ -26,3 +26,4 @@ from .tables import read_table as read_table
 from .tables import write_table as write_table
 from .writing import mask_names as mask_names
 from .writing import write_mask as write_mask
+from .ledger import Ledger as Ledger

@@ -3,6 +3,7 @@ from .blocks import MSAG as MSAG
 from .blocks import DecoderBlock as DecoderBlock
 from .decoder import FewShotDecoder as FewShotDecoder
 from .encoder import PyramidEncoder as PyramidEncoder
+from .paper import PaperSegNet as PaperSegNet
 from .prototype import Prototype as Prototype
 from .segnet import FewShotSegNet as FewShotSegNet
 from .segnet import Prediction as Prediction

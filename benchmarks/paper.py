@@ -1,0 +1,260 @@
+"""The tables of docs/paper.md, through the overlays in configs/.
+
+``paper`` trains the paper model's four variants and tests them; ``default`` tests the shipped model; ``tables`` prints
+what OUTPUT holds; ``rate`` counts the training episodes in one minute of one CPU core.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from ignite.engine import Events
+from ignite.handlers import TimeLimit
+from monai.bundle import ConfigWorkflow
+
+from benchmarks.common import argument_parser, print_table
+from monai_fss.data.atomic import atomic_write
+from monai_fss.inference.bundle import bundle_root
+from monai_fss.inference.processes import usable_cores
+
+CONFIGS = Path(__file__).parents[1] / "configs"
+VARIANTS = {
+    "paper": [],
+    "paper, no CLKA": ["paper_no_clka"],
+    "paper, no MS-AG": ["paper_no_msag"],
+    "paper, neither": ["paper_no_clka", "paper_no_msag"],
+}
+
+
+class Test(NamedTuple):
+    """One cell of a table. ``support`` is "masks", "no masks", "other class" (with masks) or "built-in added"."""
+
+    model: str
+    protocol: str
+    shots: int
+    support: str
+
+
+def tests_of(model: str) -> Iterator[Test]:
+    """A model's tests, slowest first. The ablations get one shot only."""
+    whole = model in ("paper", "default")
+    for shots in (5, 1) if whole else (1,):
+        yield from (Test(model, "fss1000", shots, support) for support in ("no masks", "masks"))
+    if whole:
+        yield from (Test(model, "fss1000", 1, "other class"), Test(model, "ph2", 1, "no masks"))
+    if model == "default":
+        yield Test(model, "ph2", 1, "built-in added")
+
+
+def open_workflow(options: argparse.Namespace, model: str, base: str, protocol: str, **keys: Any) -> ConfigWorkflow:
+    """What ``python -m monai.bundle run`` makes of the same files and keys."""
+    overlays = [protocol]
+    if model in VARIANTS:
+        overlays += ["paper", *([] if options.full_width else ["paper_narrow"]), *VARIANTS[model]]
+    if options.image_size and "fss1000" in protocol:
+        keys["image_size"] = options.image_size
+    files = [bundle_root() / "configs" / f"{base}.json", *(CONFIGS / f"{name}.json" for name in overlays)]
+    workflow = ConfigWorkflow(list(map(str, files)), encoder_weights=options.encoder_weights, **keys)
+    workflow.initialize()
+    return workflow
+
+
+def folder_of(options: argparse.Namespace, model: str) -> Path:
+    """Where a variant's weights are kept."""
+    return options.models / "-".join(VARIANTS[model] or [model])
+
+
+def train(options: argparse.Namespace, model: str) -> dict[str, Any]:
+    """Train one variant, and return what that took."""
+    workflow = open_workflow(
+        options,
+        model,
+        "train",
+        "train_fss1000",
+        dataset_dir=options.fss1000,
+        train_classes=options.train_classes,
+        test_classes=options.test_classes,
+        output_dir=folder_of(options, model),
+        epochs=1,
+        steps=options.steps,
+        batch_size=options.batch_size,
+    )
+    trainer = workflow.parser.get_parsed_content("train#trainer")
+    losses: list[float] = []
+
+    @trainer.on(Events.ITERATION_COMPLETED)
+    def report() -> None:
+        losses.append(trainer.state.output["loss"].item())
+        if len(losses) % 100 == 0:
+            print(f"{model}: step {len(losses)}, loss {sum(losses[-100:]) / 100:.3f}", flush=True)
+
+    if options.time_limit:
+        trainer.add_event_handler(Events.ITERATION_COMPLETED, TimeLimit(options.time_limit))
+    start, cpu_start = time.perf_counter(), time.process_time()
+    workflow.run()
+    device = trainer.state.device
+    return {
+        "episodes": trainer.state.iteration * options.batch_size,
+        "seconds": time.perf_counter() - start,
+        "cpu_seconds": time.process_time() - cpu_start,
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+        "parameters": sum(parameter.numel() for parameter in trainer.network.parameters()),
+    }
+
+
+def run_test(options: argparse.Namespace, test: Test) -> dict[str, Any]:
+    """Return the scores of one test."""
+    keys: dict[str, Any] = {"shots": test.shots, "support_annotation": test.support in ("masks", "other class")}
+    if test.protocol == "ph2":
+        keys["dataset_dir"] = options.ph2
+    else:
+        keys |= {"dataset_dir": options.fss1000, "test_classes": options.test_classes}
+    if test.model in VARIANTS:
+        keys["checkpoint"] = folder_of(options, test.model) / "model.pt"
+    else:
+        keys |= {"preset": options.preset, "episode_inferer#built_in": test.support == "built-in added"}
+    torch.backends.cudnn.benchmark = False  # a test is over before the search for kernels has paid
+    workflow = open_workflow(options, test.model, "inference", f"test_{test.protocol}", **keys)
+    evaluator = workflow.parser.get_parsed_content("evaluator")
+    if test.support == "other class":
+        indices = evaluator.data_loader.dataset.indices
+        across = indices[len(indices) // 2 :] + indices[: len(indices) // 2]  # episodes come class by class
+        indices[:] = [own[:1] + other[1:] for own, other in zip(indices, across, strict=True)]
+    workflow.run()
+    return test._asdict() | evaluator.scores()
+
+
+def measure(options: argparse.Namespace) -> None:
+    """Train and test ``options.task``'s models side by side, saving each result as it comes."""
+    models = list(VARIANTS) if options.task == "paper" else ["default"]
+    tests = [test for model in models for test in tests_of(model) if options.ph2 or test.protocol != "ph2"]
+    results: dict[str, Any] = {"data": options.name, "training": {}, "tests": []}
+    os.environ |= {"TQDM_DISABLE": "1", "OMP_NUM_THREADS": str(max(usable_cores() // options.processes, 1))}
+
+    def save(what: object) -> None:
+        print(what, flush=True)
+        with atomic_write(options.output / f"{options.task}.json") as path:
+            path.write_text(json.dumps(results, indent=1))
+
+    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
+        trainings = {pool.submit(train, options, model): model for model in models if model in VARIANTS}
+        for done in as_completed(trainings):
+            results["training"][trainings[done]] = done.result()
+            save(f"{trainings[done]}: {done.result()}")
+        runs = [pool.submit(run_test, options, test) for test in tests]
+        for done in as_completed(runs):
+            if not done.exception():
+                results["tests"].append(result := done.result())
+                save(f"{', '.join(str(result[field]) for field in Test._fields)}: mIoU {result['miou']['mean']:.3f}")
+    for done in runs:
+        done.result()  # a failed test is raised last, so that it does not cost the others
+
+
+def print_tables(output: Path) -> None:
+    """Print the results in ``output``: scores x 100, each with half the width of its 95% interval."""
+    runs = [json.loads(file.read_text()) for task in ("paper", "default") if (file := output / f"{task}.json").exists()]
+    scores = {Test(*(test[field] for field in Test._fields)): test for run in runs for test in run["tests"]}
+
+    def cell(*test: Any, score: str = "miou") -> str:
+        if not (found := scores.get(Test(*test), {}).get(score)):
+            return "-"
+        return f"{100 * found['mean']:.1f} ± {50 * (found['high'] - found['low']):.1f}"
+
+    data = " and ".join(sorted({run["data"] for run in runs}))
+    print_table(
+        [f"mIoU on {data}", "support", "1-shot", "5-shot"],
+        (
+            [model, support, cell(model, "fss1000", 1, support), cell(model, "fss1000", 5, support)]
+            for model in ("paper", "default")
+            for support in ("masks", "no masks", "other class")
+        ),
+    )
+    print_table(
+        ["PH²", "support", "DSC", "Hammoud", "XOR"],
+        (
+            [model, support, *(cell(model, "ph2", 1, support, score=score) for score in ("dsc", "hammoud", "xor"))]
+            for model, support in (("paper", "no masks"), ("default", "no masks"), ("default", "built-in added"))
+        ),
+    )
+    trainings = {model: training for run in runs for model, training in run["training"].items()}
+    print_table(
+        [f"1-shot mIoU on {data}", "no masks", "masks", "parameters", "training episodes", "trained in"],
+        (
+            [
+                model,
+                *(cell(model, "fss1000", 1, support) for support in ("no masks", "masks")),
+                f"{training['parameters'] / 1e6:.1f} M",
+                f"{training['episodes']:,}",
+                f"{training['seconds']:.0f} s on {training['device']}",
+            ]
+            for model in VARIANTS
+            if (training := trainings.get(model))
+        ),
+    )
+
+
+def print_rate(options: argparse.Namespace) -> None:
+    """Time the whole paper model's training on one thread."""
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        options.models = Path(folder)
+        training = train(options, "paper")
+    rate = 60 * training["episodes"] / training["cpu_seconds"]
+    print_table(["device", "episodes in a CPU-minute"], [[training["device"], round(rate)]])
+
+
+def parse_options() -> argparse.Namespace:
+    """Read the command line. Without ``--fss1000``, duts_classes stands in."""
+    parser = argument_parser(__doc__)
+    parser.add_argument("task", choices=["paper", "default", "tables", "rate"])
+    parser.add_argument("--output", type=Path, default=Path("runs/paper"), help="folder of the results")
+    parser.add_argument("--models", type=Path, help="folder of the variants' weights; by default OUTPUT/models")
+    parser.add_argument("--fss1000", type=Path, help="FSS-1000's folder of classes")
+    parser.add_argument("--test-classes", type=Path, help="list of its test classes")
+    parser.add_argument("--train-classes", type=Path, help="list of its training classes; by default all others")
+    parser.add_argument("--ph2", type=Path, help="a copy of PH²; by default the one in DATA, if any")
+    parser.add_argument("--encoder-weights", type=Path, help="ResNet-50's for paper, DINOv2-S's for default")
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--batch-size", type=int, default=16)
+    parser.add_argument("--time-limit", type=int, help="seconds after which training stops, whatever the steps")
+    parser.add_argument("--full-width", action="store_true", help="train at the authors' widths, not an eighth of them")
+    parser.add_argument("--image-size", type=int, help="in place of the paper's 400 px, for a quick trial")
+    parser.add_argument("--preset", default="default", help="the default model's")
+    parser.add_argument("--processes", type=int, default=4 if torch.cuda.is_available() else 1)
+    options = parser.parse_args()
+    if options.fss1000 and not options.test_classes:
+        parser.error("--fss1000 needs --test-classes")
+    options.name = options.fss1000.name if options.fss1000 else "duts_classes"
+    if not options.fss1000:
+        stand_in = options.data / "duts_classes"
+        options.fss1000 = stand_in / "classes"
+        options.train_classes = options.train_classes or stand_in / "splits" / "trn.txt"
+        options.test_classes = options.test_classes or stand_in / "splits" / "test.txt"
+    if not options.ph2 and (options.data / "ph2").is_dir():
+        options.ph2 = options.data / "ph2"
+    options.models = options.models or options.output / "models"
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    if options.task == "rate":
+        return print_rate(options)
+    if options.task != "tables":
+        measure(options)
+        with (options.output / "tables.md").open("w", encoding="utf-8") as file, redirect_stdout(file):
+            print_tables(options.output)
+    print_tables(options.output)
+
+
+if __name__ == "__main__":
+    main()
