@@ -3,6 +3,7 @@ from .episodes import Episodes as Episodes
 from .episodes import LoadSampled as LoadSampled
 from .fss1000 import FSS1000Dataset as FSS1000Dataset
 from .geometry import Geometry as Geometry
+from .ledger import Ledger as Ledger
 from .masks import read_mask as read_mask
 from .masks import read_mask_with_geometry as read_mask_with_geometry
 from .monai_io import DicomReader as DicomReader
@@ -26,4 +27,3 @@ from .tables import read_table as read_table
 from .tables import write_table as write_table
 from .writing import mask_names as mask_names
 from .writing import write_mask as write_mask
-from .ledger import Ledger as Ledger

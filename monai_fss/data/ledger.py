@@ -7,11 +7,12 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from monai_fss.data.atomic import atomic_write
 from monai_fss.errors import InputError
 
 LEDGER_FOLDER = ".monai-fss"
@@ -22,6 +23,15 @@ def file_digest(path: Path) -> str:
     """Return the SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def make_writable(folder: Path) -> None:
+    """Make a folder if need be, and raise ``InputError`` before any work is done if it takes no files."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write the output there ({error.strerror})") from error
 
 
 class Ledger:
@@ -40,12 +50,8 @@ class Ledger:
         self.overwrite = overwrite
         self._records = self.output / LEDGER_FOLDER / "records"
         self._staging = self.output / LEDGER_FOLDER / "staging"
-        try:
-            self._records.mkdir(parents=True, exist_ok=True)
-            self._staging.mkdir(exist_ok=True)
-            TemporaryDirectory(dir=self.output).cleanup()
-        except OSError as error:
-            raise InputError(f"{self.output}: cannot write the output there ({error.strerror})") from error
+        for folder in (self.output, self._records, self._staging):
+            make_writable(folder)
 
     def notes(self, name: str) -> dict[str, Any] | None:
         """Return the notes that a file was written with, or None if it has no record."""
@@ -94,8 +100,8 @@ class Ledger:
             staged_record = Path(folder, f".{digest}")
             staged_record.write_text(json.dumps(record))
             staged_record.replace(self._record_path(name))
-            path.parent.mkdir(parents=True, exist_ok=True)
-            staged.replace(path)
+            with atomic_write(path) as beside:  # the folder may be a link to another disk
+                shutil.move(staged, beside)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:

@@ -3,11 +3,10 @@
 import errno
 import logging
 import sys
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import islice
+from itertools import chain, groupby, islice, pairwise
 from typing import Any
 
 from monai.data import Dataset
@@ -81,6 +80,7 @@ class FolderEvaluator(Evaluator):
                 output=self.ledger.output,
                 rows=[rows[task.source.name] for task in self._tasks],
                 reused=sum(reused for _, reused in shares),
+                others=self._folder.count_others(self._tasks),
                 passed_over=self.passed_over,
                 support=self.pipeline.support,
             )
@@ -113,28 +113,23 @@ class FolderEvaluator(Evaluator):
         return items
 
     def _batches(self, indices: range) -> Iterator[list[Item]]:
-        """Read about one batch ahead, counted in slices so that volumes do not pile up in memory."""
-        waiting, ahead = iter(indices), self.workers
-        reading: deque[Future[Item | Row]] = deque()
-        batch: list[Item] = []
+        """Yield what needs the network, while the next batch is being read."""
+        reading = (
+            [self._pool.submit(self._attempt, self._read, index) for index in group] for group in self._groups(indices)
+        )
+        for futures, _ in pairwise(chain(reading, [[]])):
+            outcomes = [future.result() for future in futures]
+            for row in (outcome for outcome in outcomes if "status" in outcome):
+                self._reused += row["status"] != "failed"
+                self._add_row(row)
+            if items := [outcome for outcome in outcomes if "status" not in outcome]:
+                yield items
 
-        def read_ahead() -> None:
-            for index in islice(waiting, max(ahead - len(reading), 0)):
-                reading.append(self._pool.submit(self._attempt, self._read, index))
-
-        read_ahead()
-        while reading:
-            item = reading.popleft().result()
-            if "status" in item:
-                self._reused += item["status"] != "failed"
-                self._add_row(item)
-            else:
-                batch.append(item)
-                ahead = max((self.batch_size + self.workers) // item["geometry"].shape[0], 1)
-            read_ahead()
-            if batch and (not reading or sum(each["geometry"].shape[0] for each in batch) >= self.batch_size):
-                yield batch
-                batch = []
+    def _groups(self, indices: range) -> Iterator[list[int]]:
+        """A volume is a batch of its own, so that volumes do not pile up in memory."""
+        for is_volume, alike in groupby(indices, lambda index: self._tasks[index].source.is_volume):
+            while group := list(islice(alike, 1 if is_volume else self.batch_size)):
+                yield group
 
     def _read(self, index: int) -> Item | Row:
         task = self._tasks[index]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from monai_fss.data.ledger import Ledger, file_digest
+from monai_fss.data.ledger import Ledger, file_digest, make_writable
 from monai_fss.data.masks import read_mask
 from monai_fss.data.sources import Source
 from monai_fss.data.tables import write_table
@@ -60,12 +60,18 @@ class ResultFolder:
     def begin(self, tasks: Sequence[Task]) -> None:
         """Remove an earlier run's table and report, and any mask that it gave these images under another name."""
         self.ledger.check(TABLE, REPORT)
+        make_writable(self.ledger.output / MASKS)
         self.ledger.discard(TABLE)
         self.ledger.discard(REPORT)
         masks = {task.source.name: task.mask for task in tasks}
         for name, notes in list(self.ledger.all_notes()):
             if masks.get(notes.get("image", ""), name) != name:
                 self.ledger.discard(name)
+
+    def count_others(self, tasks: Sequence[Task]) -> int:
+        """Count the masks that earlier runs left and that are not these tasks'."""
+        others = {name for name, notes in self.ledger.all_notes() if "image" in notes} - {task.mask for task in tasks}
+        return sum((self.ledger.output / name).exists() for name in others)
 
     def finished_row(self, task: Task) -> Row | None:
         """Return the row of a mask that is intact and up to date. One that is out of date is removed."""

@@ -19,13 +19,15 @@ class Summary:
 
     Attributes:
         rows: those of ``results.csv``, in its order.
-        reused: how many masks an earlier run had left.
+        reused: how many of their masks an earlier run had made.
+        others: how many more masks earlier runs left in the folder.
         passed_over: counts of the files that are not images, by kind.
     """
 
     output: Path
     rows: Sequence[Row] = field(repr=False)
     reused: int
+    others: int
     passed_over: Mapping[str, int]
     support: SupportSet = field(repr=False)
 
@@ -45,7 +47,8 @@ class Summary:
         """What the user must act on."""
         unlike = sum(row.get("unlike", False) for row in self.rows)
         advice = support_advice(unlike, len(self.rows) - self.counts["failed"], self.support.with_built_in)
-        return [advice] if advice else []
+        others = f"Left in {MASKS}/ by earlier runs, and not in the table: {self.others}." if self.others else None
+        return [line for line in (advice, others) if line]
 
     def show(self) -> None:
         """Print the summary, once however many processes there are."""

@@ -44,6 +44,7 @@ def test_a_usage_error_is_one_line(capsys, arguments, named):
         ("segment missing --output out", "missing: no such file"),
         ("segment empty --output out", "empty: holds no images"),
         ("segment in --output in/0.jpg/out", "cannot write the output"),
+        ("segment in --output taken", "taken/masks: cannot write the output"),
         ("segment in --output out --support missing", "missing"),
         ("segment in --output out --labels nucleus", "255=nucleus"),
         ("segment in --output out --encoder-weights missing", "encoder weights"),
@@ -56,6 +57,8 @@ def test_a_usage_error_is_one_line(capsys, arguments, named):
 def test_bad_input_is_one_line(segment, monkeypatch, capsys, arguments, cause):
     monkeypatch.chdir(segment.images.parent)
     (segment.images.parent / "empty").mkdir()
+    (segment.images.parent / "taken").mkdir()
+    (segment.images.parent / "taken/masks").touch()
     assert cli.main(arguments.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line

@@ -39,16 +39,16 @@ def test_after_a_kill_the_same_command_does_the_rest(segment):
     for number in range(3, 30):
         (segment.images / f"{number}.jpg").symlink_to(f"{number % 3}.jpg")
     with subprocess.Popen([sys.executable, *BUNDLE_RUN, *folders(segment), "--batch_size", "2"]) as process:
-        while process.poll() is None and len(list(segment.output.glob("masks/*"))) < 15:
+        while process.poll() is None and len(list(segment.output.glob("masks/*.png"))) < 15:
             time.sleep(0.005)
         process.kill()
     assert process.returncode == -signal.SIGKILL
-    left = {path: path.stat().st_mtime_ns for path in segment.output.glob("masks/*")}
+    left = {path: path.stat().st_mtime_ns for path in segment.output.glob("masks/*.png")}
     assert all(picture(path).shape == (192, 256) for path in left)
     assert segment() == 0
     assert f"{len(left)} kept from an earlier run" in segment.printed
     assert {path: path.stat().st_mtime_ns for path in left} == left
-    assert len(list(segment.output.glob("masks/*"))) == len(segment.rows) == 30
+    assert len(list(segment.output.glob("masks/*.png"))) == len(segment.rows) == 30
 
 
 def test_monais_command_line_ends_on_one_line_for_a_misspelt_key(segment):

@@ -97,6 +97,7 @@ def test_another_format_replaces_the_masks_but_not_a_corrected_one(segment):
     correct(segment.mask("0.png"))
     assert segment("--format", "nifti") == 0
     assert sorted(path.name for path in segment.mask("").iterdir()) == ["0.nii.gz", "0.png", "1.nii.gz", "2.nii.gz"]
+    assert "not in the table: 1." in segment.printed
 
 
 def test_a_corrected_mask_is_kept_and_measured_until_overwriting_is_asked(segment):
