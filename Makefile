@@ -1,7 +1,7 @@
 # Each target installs what it needs into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-export PIP_CONSTRAINT := constraints.txt
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 
 .PHONY: demo test lint label-install
 
@@ -27,13 +27,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/core.done: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/dev.done: .venv/core.done
-	$(BIN)/python -m pip install --editable ".[dev]"
+	$(INSTALL) --editable ".[dev]"
 	touch $@
 
 .venv/label.done: .venv/core.done monai_fss/label/install.py
-	$(BIN)/python -m monai_fss.label.install
+	PIP_CONSTRAINT=constraints.txt $(BIN)/python -m monai_fss.label.install
 	touch $@
