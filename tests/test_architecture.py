@@ -13,7 +13,21 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[1]
 
 # Each may import only those before it.
-LAYERS = ["errors", "data", "cache", "networks", "metrics", "transforms", "handlers", "report", "inference", "scoring", "training", "label", "cli"]
+LAYERS = [
+    "errors",
+    "data",
+    "cache",
+    "networks",
+    "metrics",
+    "transforms",
+    "handlers",
+    "report",
+    "inference",
+    "scoring",
+    "training",
+    "label",
+    "cli",
+]
 TENSORS_ONLY = {"networks": {"errors", "cache"}, "metrics": {"errors"}}
 
 
