@@ -74,21 +74,17 @@ def frame_order(dataset: Dataset) -> list[int]:
 
 def _read_series(files: Sequence[Path]) -> Frames:
     files = sorted(files, key=lambda file: natural_order(file.as_posix()))
-    slices, positions, datasets = [], [], []
+    with naming(files[0]):
+        first = open_dataset(files[0])
+    check_size(len(files), first.Rows, first.Columns)
+    slices, positions = [], []
     for file in files:
         with naming(file):
             dataset = open_dataset(file)
-            datasets = datasets or [dataset]
-            if (header.frame_count(dataset), dataset.Rows, dataset.Columns) != (
-                1,
-                datasets[0].Rows,
-                datasets[0].Columns,
-            ):
+            if (header.frame_count(dataset), dataset.Rows, dataset.Columns) != (1, first.Rows, first.Columns):
                 raise UnusableError("is not a slice of the same size as the others")
-            check_size(len(files), dataset.Rows, dataset.Columns)
             positions.append(header.position(dataset))
             slices.append(_physical(next(decode_frames(dataset))[0], dataset, 0))
-    first = datasets[0]
     order = _spatial_order(first, positions)
     if order is None:
         raise UnusableError("is not one series of slices at distinct positions")

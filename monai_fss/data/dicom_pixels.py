@@ -40,14 +40,19 @@ def decode_frames(dataset: Dataset, size: int | None = None) -> Iterator[tuple[n
         frames = ((frame, None) for frame in iter_pixels(dataset))
     else:
         raise UnusableError(f"has a transfer syntax that is not read ({syntax.name[:64]})")
+    palette = _palette(dataset) if text(dataset, "PhotometricInterpretation") == "PALETTE COLOR" else None
     for index in range(frame_count(dataset)):
         frame, extent = next(frames, (None, None))
         if frame is None:
             raise UnusableError(f"is cut off after {index} of its {frame_count(dataset)} frames")
-        if text(dataset, "PhotometricInterpretation") == "PALETTE COLOR":
-            frame = apply_color_lut(frame, dataset)[..., :3]
-            frame = (frame >> 8 if frame.max() > 255 else frame).astype(np.uint8)
-        yield np.atleast_3d(frame), extent
+        yield np.atleast_3d(frame if palette is None else palette[frame]), extent
+
+
+def _palette(dataset: Dataset) -> np.ndarray:
+    """The 8-bit colour of each stored value. Some files keep 8-bit colours in 16-bit entries."""
+    values = np.arange(256, dtype=np.uint8) if dataset.BitsAllocated == 8 else np.arange(2**16, dtype=np.uint16)
+    colours = apply_color_lut(values, dataset)[:, :3]
+    return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
 
 
 def _transfer_syntax(dataset: Dataset) -> uid.UID:

@@ -102,12 +102,11 @@ class DicomSorter:
             if part.height - below.height >= SAME_POSITION_MM:
                 places.append([])
             places[-1].append(part)
-        if len(places) == len(stack):
-            return [stack]
         by_folder = defaultdict(list)
         for part in stack:
             by_folder[PurePosixPath(part.name).parent].append(part)
-        if len(by_folder) > 1:
+        gaps = np.diff([part.height for part in stack])
+        if 1 < len(by_folder) < len(stack) and gaps.max() > 1.2 * gaps.min():  # Not one scan spread over folders.
             return [volume for parts in by_folder.values() for volume in self._split_repeats(parts)]
         volumes = defaultdict(list)
         for place in places:

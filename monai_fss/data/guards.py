@@ -52,7 +52,7 @@ class _Quiet:
             if self._inside == 1:
                 self._undo.enter_context(warnings.catch_warnings())
                 warnings.filterwarnings("ignore", module=r"PIL|pydicom|highdicom|nibabel|monai_fss\.data")
-                for logger in map(logging.getLogger, ("pydicom", "nibabel.global")):
+                for logger in map(logging.getLogger, ("pydicom", "nibabel.global", "PIL.TiffImagePlugin")):
                     logger.addFilter(self)
                     self._undo.callback(logger.removeFilter, self)
 

@@ -1,7 +1,6 @@
 """From a file's values to the 256 levels that the encoder was trained on."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -36,7 +35,7 @@ def display_map(frames: Frames) -> Curve:
 
 
 def _line(black: float, white: float) -> Curve:
-    return partial(np.interp, xp=(black, white if white > black else black + 1), fp=(0, 255))
+    return lambda values: np.interp(values, (black, white if white > black else black + 1), (0, 255))
 
 
 def _choose_curve(frames: Frames) -> Curve | None:
@@ -55,7 +54,7 @@ def _choose_curve(frames: Frames) -> Curve | None:
     if not grey:
         return _line(min(0, sample.min()), sample.max())
     if _is_hounsfield(sample):
-        return partial(np.interp, xp=CT_CURVE[0], fp=CT_CURVE[1])
+        return lambda values: np.interp(values, *CT_CURVE)
     black, white = np.percentile(sample, PERCENTILES)
     return _line(black, white) if white > black else _line(sample.min(), sample.max())
 

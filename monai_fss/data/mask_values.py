@@ -24,6 +24,8 @@ def label_values(values: np.ndarray, is_lossy: bool = False) -> np.ndarray:
     peak = grey.max()
     if grey.dtype.kind in "if" and grey.min() < -0.01:
         raise UnusableError("has negative values, so it is not a mask")
+    if is_lossy:
+        return _cut(grey)
     if peak == 0 or np.count_nonzero(grey) == np.count_nonzero(grey == peak):
         return grey.astype(np.uint8, copy=False) if peak <= 255 and peak == int(peak) else _cut(grey)
     if grey.dtype.kind == "f":  # NIfTI's scale factor leaves whole numbers slightly off.
@@ -31,7 +33,7 @@ def label_values(values: np.ndarray, is_lossy: bool = False) -> np.ndarray:
         if peak < 0.5 or np.abs(whole - grey).max() > 0.01:
             return _cut(grey)
         grey = whole
-    if is_lossy or _is_ramp(grey):
+    if _is_ramp(grey):
         return _cut(grey)
     return grey.astype(np.min_scalar_type(int(grey.max())), copy=False)
 
@@ -59,7 +61,7 @@ def _is_ramp(grey: np.ndarray) -> bool:
         return True
     corner = grey[:, :-1, :-1]
     flat = middle[:, :-1, :-1] & (corner == grey[:, 1:, :-1]) & (corner == grey[:, :-1, 1:])
-    return np.count_nonzero(flat) < 0.4 * np.count_nonzero(middle)
+    return bool(np.count_nonzero(flat) < 0.4 * np.count_nonzero(middle))
 
 
 def _cut(grey: np.ndarray) -> np.ndarray:

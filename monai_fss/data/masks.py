@@ -81,7 +81,7 @@ def _fit(labels: np.ndarray, own: Geometry, like: Geometry) -> np.ndarray:
             return turned
         # Scripts often save a mask's array with no affine. In a series, the order of its slices would be a guess.
         has_no_affine = any(np.array_equal(own.placement, blank) for blank in (np.eye(4), LPS_TO_RAS))
-        if labels.shape == like.stored_shape and has_no_affine and len(like.dicom_files) < 2:
+        if labels.shape == like.stored_shape and (not like.is_volume or (has_no_affine and len(like.dicom_files) < 2)):
             return labels
         if sorted(labels.shape) == sorted(like.stored_shape):
             raise UnusableError("does not lie on its image: their origin, spacing or orientation differ")

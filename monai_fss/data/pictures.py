@@ -1,6 +1,7 @@
 """PNG, JPEG, BMP, TIFF, WebP and GIF, as a viewer shows them."""
 
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -79,9 +80,7 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
             if page:
                 image.seek(page)
             decoded.append(_decode(image, path, page, as_mask))
-        orientation = image.getexif().get(
-            ExifTags.Base.Orientation, 1
-        )  # Pillow has turned a TIFF, and dropped the tag.
+        orientation = _exif_orientation(image)
         # Pillow honours a TIFF's "white is zero" only up to 8 bits.
         inverted = image.mode.startswith("I") and _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == 0
     values = np.stack(decoded) if pages > 1 else decoded[0][None]
@@ -95,8 +94,17 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
         across, down = (extent[3], extent[2]) if swap else extent[2:]
         left, top = reverse_columns * (values.shape[2] - across), reverse_rows * (values.shape[1] - down)
         extent = (left, top, left + across, top + down)
-    geometry = Geometry((pages, height, width), pages > 1, exif_orientation=orientation if orientation in _TURNS else 1)
+    geometry = Geometry((pages, height, width), pages > 1, exif_orientation=orientation)
     return Frames(values, geometry, inverted=inverted, is_lossy=image.format in JPEG_FORMATS, extent=extent)
+
+
+def _exif_orientation(image: Image.Image) -> int:
+    """The turn still to be made: Pillow makes a TIFF's as it decodes it. Like viewers, ignore a damaged tag."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+    return int(orientation) if orientation in _TURNS else 1
 
 
 def _decode(image: Image.Image, path: Path, page: int, as_mask: bool) -> np.ndarray:

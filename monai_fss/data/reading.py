@@ -50,8 +50,9 @@ def scan_from_array(array: np.ndarray, size: int | None = None) -> Scan:
     if array.dtype.kind not in "biuf" or not (array.ndim == 2 or (array.ndim == 3 and 1 <= array.shape[2] <= 4)):
         raise InputError(f"an image must be an (H, W) or (H, W, 3) array of numbers, not {array.dtype} {array.shape}")
     with naming("the array"):
-        check_size(1, *array.shape[:2])
-        return _to_scan(Frames(np.atleast_3d(array)[None], Geometry((1, *array.shape[:2]))), size)
+        shape = (1, array.shape[0], array.shape[1])
+        check_size(*shape)
+        return _to_scan(Frames(np.atleast_3d(array)[None], Geometry(shape)), size)
 
 
 def read_values(source: Source | PathLike) -> tuple[np.ndarray, Geometry]:
@@ -120,6 +121,6 @@ def _squash(levels: np.ndarray, size: int, extent: Extent | None) -> np.ndarray:
     import torch
 
     # The same filter as Pillow's, six times as fast. On channels-last uint8 it stays on the calling thread.
-    batch = torch.from_numpy(np.require(levels, requirements="CW"))[None].permute(0, 3, 1, 2)
+    batch = torch.from_numpy(np.require(levels, requirements=["C", "W"]))[None].permute(0, 3, 1, 2)
     resized = torch.nn.functional.interpolate(batch, (size, size), mode="bilinear", antialias=True)
     return resized[0].permute(1, 2, 0).numpy()

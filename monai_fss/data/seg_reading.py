@@ -66,7 +66,7 @@ def read_segmentation(path: Path, like: Geometry | None) -> tuple[np.ndarray, Ge
         frames = [frame > dataset.MaximumFractionalValue / 2 for frame in frames]
     areas: Counter[int] = Counter()
     for segment, frame in zip(segments, frames, strict=True):
-        areas[segment] += np.count_nonzero(frame)
+        areas[segment] += int(np.count_nonzero(frame))
 
     labels = np.zeros(like.stored_shape, np.min_scalar_type(max(values.values())))
     for index in sorted(range(len(frames)), key=lambda index: -areas[segments[index]]):

@@ -44,7 +44,7 @@ def encode_segmentation(mask: np.ndarray, geometry: Geometry, labels: Mapping[in
         segments = np.ascontiguousarray(stored != 0).view(np.uint8)
     else:
         present = [value for value in np.unique(stored).tolist() if value]
-        labels = dict(sorted(({value: f"label {value}" for value in present} | dict(labels or {})).items()))
+        labels = dict(sorted((dict.fromkeys(present, "") | dict(labels or {})).items()))
         labels = labels or {1: "object"}
         numbers = np.zeros(max(labels) + 1, np.min_scalar_type(len(labels)))
         numbers[list(labels)] = np.arange(1, len(labels) + 1)
@@ -86,10 +86,10 @@ def encode_segmentation(mask: np.ndarray, geometry: Geometry, labels: Mapping[in
     return content.getvalue()
 
 
-def _describe(number: int, value: int, name: str) -> Dataset:
+def _describe(number: int, value: int, name: str) -> highdicom.seg.SegmentDescription:
     segment = highdicom.seg.SegmentDescription(
         segment_number=number,
-        segment_label=name.replace("\\", "/").encode()[:64].decode(errors="ignore"),
+        segment_label=(name or f"label {value}").replace("\\", "/").encode()[:64].decode(errors="ignore"),
         segmented_property_category=_TISSUE,
         segmented_property_type=_TISSUE,
         algorithm_type="AUTOMATIC",
@@ -136,7 +136,8 @@ def _stand_ins(frames: list[Frame], geometry: Geometry) -> list[Dataset]:
     stand_ins = []
     for place, (dataset, frame) in enumerate(frames, 1):
         stand_in = Dataset()
-        stand_in.update(shared | {"SOPInstanceUID": f"2.25.{place}"})
+        for keyword, value in (shared | {"SOPInstanceUID": f"2.25.{place}"}).items():
+            setattr(stand_in, keyword, value)
         if "FrameOfReferenceUID" in shared:  # highdicom orders frames from the highest down.
             stand_in.ImagePositionPatient = _decimals(header.position(dataset, frame) if is_placed else (0, 0, -place))
         stand_ins.append(stand_in)

@@ -1,6 +1,7 @@
 """Finding the images, or the masks, in a folder."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from monai_fss.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+_ISIC_IMAGE = re.compile(r"ISIC_\d+\.jpg$")
+_ISIC_ANNOTATION = re.compile(r"ISIC_\d+_(?:[Ss]egmentation|superpixels)\.png$")
 _SYSTEM_FILES = {
     "thumbs.db",
     "desktop.ini",
@@ -89,13 +92,15 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
     passed_over: Counter[str] = Counter()
     is_folder = root.is_dir()
     if is_folder:
-        base, names = root, list(_walk(root, "", {Path(path).resolve() for path in exclude}, passed_over))
+        base, names = root, list(_walk(root, "", {Path(path).resolve() for path in exclude}, masks, passed_over))
     elif root.exists():
         base, names = root.parent, [root.name]
     else:
         raise InputError(f"{root}: no such file or folder")
 
     others = ph2_layout.other_files(names, masks) if is_folder else {}
+    if not masks and any(map(_ISIC_IMAGE.search, names)):
+        others |= dict.fromkeys(filter(_ISIC_ANNOTATION.search, names), "ISIC mask or superpixel map")
     passed_over.update(others.values())
     sources, sorter = [], None
     for name in names:
@@ -122,17 +127,20 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
     return Listing(sorted(sources, key=lambda source: source.name), passed_over)
 
 
-def _walk(folder: Path, prefix: str, barred: set[Path], passed_over: Counter[str]) -> Iterator[str]:
+def _walk(folder: Path, prefix: str, barred: set[Path], masks: bool, passed_over: Counter[str]) -> Iterator[str]:
     """Relative names of the files below `folder`. Links are followed, except back to a folder on the way here."""
     try:
         with os.scandir(folder) as scan:
-            entries = sorted((entry.name, entry.is_dir(), entry.is_file() or entry.is_symlink()) for entry in scan)
+            entries = sorted((entry.name, entry.is_dir(), entry.is_file()) for entry in scan)
     except OSError as error:
         raise InputError(f"{folder}: cannot be searched ({error.strerror})") from error
     here = folder.resolve()
     barred_here = {path.name for path in barred if path.parent == here}
     if (folder / LEDGER_FOLDER).is_dir():  # What a run wrote here is no input, but the user's own files still are.
-        barred_here |= {"masks", "report_files"}
+        barred_here.add("masks")
+    elif not masks and {"images", "masks"} <= {name for name, is_folder, _ in entries if is_folder} - barred_here:
+        passed_over["masks folder beside images"] += 1
+        barred_here.add("masks")
     for name, is_folder, is_file in entries:
         if name in barred_here or name == LEDGER_FOLDER:
             continue
@@ -142,8 +150,8 @@ def _walk(folder: Path, prefix: str, barred: set[Path], passed_over: Counter[str
             if name == "labels" and any((folder / name / tag).is_dir() for tag in ("final", "original")):
                 passed_over["folder of MONAI Label's masks"] += 1
             elif (folder / name).resolve() not in barred | {here}:
-                yield from _walk(folder / name, f"{prefix}{name}/", barred | {here}, passed_over)
-        elif is_file:
+                yield from _walk(folder / name, f"{prefix}{name}/", barred | {here}, masks, passed_over)
+        elif is_file or not (folder / name).exists():  # A broken link stays an input, so that it is reported.
             yield prefix + name
 
 

@@ -56,6 +56,8 @@ def read_nrrd(path: Path) -> Frames:
 
     with path.open("rb") as file:
         header = nrrd.read_header(file)
+        if header.keys() & {"data file", "datafile"}:  # It could name any file, and a change there would go unseen.
+            raise UnusableError("keeps its voxels in another file: save it as one .nrrd")
         sizes, kinds = header["sizes"].tolist(), header.get("kinds", ["domain"])
         first_is_not_spatial = kinds[0].lower() not in ("domain", "space", "???", "none") and len(sizes) > 2
         is_colour = kinds[0].lower() in _NRRD_COLOUR_KINDS and sizes[0] in (3, 4)
@@ -63,7 +65,7 @@ def read_nrrd(path: Path) -> Frames:
         if first_is_not_spatial and not is_colour and sizes[0] > 1:
             raise UnusableError(f"holds {sizes[0]} volumes or layers of overlapping segments: save one to a file")
         shape = _checked_shape(tuple(sizes[spatial]))
-        stored = nrrd.read_data(header, file, str(path))
+        stored = nrrd.read_data(header, file)
     if first_is_not_spatial:
         stored = np.moveaxis(stored, 0, -1)
     return _frames(stored, Geometry(shape[::-1], True, _checked_affine(_nrrd_affine(header, spatial))))

@@ -66,12 +66,18 @@ def test_outputs_inside_the_input_are_not_inputs(tmp_path, monkeypatch):
         "a.jpg",
         "out/masks/a.png",
         "old/masks/a.png",
-        "old/report_files/1.jpg",
         "old/.monai-fss/ledger",
         "labels/final/a.png",
     )
     monkeypatch.chdir(tmp_path)
     assert names(find_images(tmp_path, exclude=["out"])) == ["a.jpg"]
+
+
+def test_a_data_sets_masks_are_not_images(tmp_path):
+    touch(tmp_path, "set/images/a.png", "set/masks/a.png", "ISIC_01.jpg", "ISIC_01_segmentation.png", "masks/n95.jpg")
+    listing = find_images(tmp_path)
+    assert names(listing) == ["ISIC_01.jpg", "masks/n95.jpg", "set/images/a.png"]
+    assert listing.passed_over.total() == 2
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):

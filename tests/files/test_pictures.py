@@ -23,6 +23,7 @@ COLOUR_FORMS = {
     "a.webp": lambda path: save(path, COLOUR, lossless=True),
     "alpha.png": lambda path: save(path, COLOUR, "RGBA"),
     "unfilled alpha.png": lambda path: save(path, np.dstack([COLOUR, 0 * GREY])),
+    "damaged exif.png": lambda path: save(path, COLOUR, exif=b"Exif\0\0 not a TIFF header"),
     "cmyk.tif": lambda path: save(path, COLOUR, "CMYK"),
     "png named.jpg": lambda path: save(path, COLOUR, format="PNG"),
     "16 bits.png": lambda path: path.write_bytes(imagecodecs.png_encode(WIDE * 257)),

@@ -31,7 +31,7 @@ def test_a_series_is_sorted_by_position_and_not_by_name(tmp_path):
 
 
 @pytest.mark.parametrize("cosines", [AXIAL, SAGITTAL, OBLIQUE])
-@pytest.mark.parametrize("suffix", [".nii.gz", ".nii", ".nrrd", ".nhdr"])
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nii", ".nrrd"])
 def test_a_series_equals_itks_copy_in_any_orientation(tmp_path, cosines, suffix):
     save_series(tmp_path / "case", CT, cosines=cosines)
     expected = read_image(tmp_path / "case", 16)
@@ -210,6 +210,18 @@ def test_micrometres_are_kept_in_the_mask_and_converted_in_the_spacing(tmp_path)
     write_mask(np.zeros(geometry.shape, bool), geometry, tmp_path / "mask.nii")
     assert geometry.spacing == pytest.approx((0.02,) * 3)
     assert nibabel.load(tmp_path / "mask.nii").header.get_xyzt_units()[0] == "micron"
+
+
+def test_a_detached_nrrd_header_is_refused(tmp_path):
+    nrrd.write(str(tmp_path / "a.nhdr"), CT)
+    with pytest.raises(InputError, match="in another file"):
+        read_image(tmp_path / "a.nhdr")
+
+
+def test_two_scans_that_were_given_one_uid_are_not_interleaved(tmp_path):
+    for folder, start in (("one", 0), ("two", 0.3)):
+        save_series(tmp_path / folder, CT, heights=[start + index for index in range(8)], SeriesInstanceUID="2.25.9")
+    assert [source.name for source in find_images(tmp_path).sources] == ["one", "two"]
 
 
 def test_volumes_that_cannot_be_used_are_refused_with_their_cause(tmp_path):
