@@ -49,7 +49,8 @@ def _create(name: str, weights: Path | None) -> Any:
     # Left alone, timm asks the hub about a file that it already has, on every start.
     file = weights or (repository and try_to_load_from_cache(repository, _HUB_FILE))
     overlay = {"file": str(file), "custom_load": str(file).endswith(".npz")} if isinstance(file, Path | str) else None
-    any_size = {"img_size": 224, "dynamic_img_size": True} if name.startswith(("vit_", "deit", "eva")) else {}
+    is_transformer = name.startswith(("vit_", "deit", "eva"))
+    any_size: dict[str, Any] = {"img_size": 224, "dynamic_img_size": True} if is_transformer else {}
     try:
         return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **any_size)
     except Exception as error:  # the hub client, safetensors, pickle and torch each raise their own

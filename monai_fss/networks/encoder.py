@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -31,6 +32,14 @@ def unit_rgb(images: Tensor) -> Tensor:
     """Return (B, 1 or 3, H, W) images, uint8 or float in [0, 1], as float RGB in [0, 1]."""
     images = images.float() / 255 if images.dtype == torch.uint8 else images.float()
     return images.expand(-1, 3, -1, -1)
+
+
+def engine_rgb(images: Tensor) -> Tensor:
+    """:func:`unit_rgb` of CPU images, without waking torch's threads."""
+    white = 255 if images.dtype == torch.uint8 else 1
+    pixels = (images if white == 255 else images.detach().float()).numpy()
+    rgb = np.broadcast_to(pixels, (len(pixels), 3, *pixels.shape[2:]))
+    return torch.from_numpy(np.divide(rgb, white, dtype=np.float32, order="C"))
 
 
 class PyramidEncoder(nn.Module):
@@ -75,9 +84,9 @@ class PyramidEncoder(nn.Module):
         """Map (B, 1 or 3, H, W) images, uint8 or float in [0, 1], to four fp32 (B, C, h, w) levels."""
         if not is_exporting() and (images.ndim != 4 or images.shape[1] not in (1, 3)):
             raise ValueError(f"images must be (B, 1 or 3, H, W), not {tuple(images.shape)}")
-        images = unit_rgb(images.detach() if is_exporting() else images.detach().as_subclass(Tensor))
         if self.uses_engine(images):
-            return run_compiled(f"{self.fingerprint} {_definition()}", self._quantised, [images], bf16=True)
+            return run_compiled(f"{self.fingerprint} {_definition()}", self._quantised, [engine_rgb(images)])
+        images = unit_rgb(images.detach() if is_exporting() else images.detach().as_subclass(Tensor))
         backbone = self._backbone()
         if backbone.mean.device != images.device:
             backbone.to(images.device)

@@ -55,7 +55,6 @@ def run_compiled(
     define: Callable[[], nn.Module],
     batched: Sequence[Tensor],
     shared: Sequence[Tensor] = (),
-    bf16: bool = False,
 ) -> list[Tensor]:
     """Compute ``define()(*batched, *shared)``, a tuple of tensors, one image at a time.
 
@@ -66,21 +65,22 @@ def run_compiled(
         define: makes the module. It is called only when the cache lacks it.
         batched: inputs with a row for each image.
         shared: inputs that every image gets whole.
-        bf16: let a CPU that has bf16 use it in place of fp32.
+
+    Prepare the inputs in NumPy: after any parallel torch operation, OpenMP's threads spin on the cores for 10 ms.
     """
     count, threads = len(batched[0]), torch.get_num_threads()
     example = (*(tensor[:1] for tensor in batched), *shared)
-    key = f"{key} {bf16} {[(tensor.dtype, tensor.shape) for tensor in example]}"
+    key = f"{key} {[(tensor.dtype, tensor.shape) for tensor in example]}"
     streams = 1 if count == 1 or 2 * count < threads else threads
     with _lock:
         model = _compiled.pop((key, streams, threads), None)
         if model is None:
-            model = _load(key, define, example, _settings(streams, threads, bf16))
+            model = _load(key, define, example, _settings(streams, threads))
         _compiled[key, streams, threads] = model
         if len(_compiled) > MODELS_IN_MEMORY:
             del _compiled[next(iter(_compiled))]
 
-    inputs = [tensor.detach().contiguous().numpy() for tensor in (*batched, *shared)]
+    inputs = [np.ascontiguousarray(tensor.detach().numpy()) for tensor in (*batched, *shared)]
     outputs = [np.empty((count, *list(port.shape)[1:]), np.float32) for port in model.outputs]
     requests = []
     try:
@@ -130,12 +130,11 @@ def _core() -> Any:
     return _openvino().Core()
 
 
-def _settings(streams: int, threads: int, bf16: bool) -> dict[str, object]:
-    has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+def _settings(streams: int, threads: int) -> dict[str, object]:
     return {
         "NUM_STREAMS": str(streams),
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "bf16" if bf16 and has_bf16 else "f32",
+        "INFERENCE_PRECISION_HINT": "f32",  # left alone, some CPUs would round to bf16 and give other masks
         "ENABLE_CPU_PINNING": False,  # pinned, two processes would crowd onto the same cores
     }
 

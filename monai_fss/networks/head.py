@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from monai_fss.networks import blocks, evidence, sums
 from monai_fss.networks.decoder import FewShotDecoder
-from monai_fss.networks.encoder import unit_rgb
+from monai_fss.networks.encoder import engine_rgb
 from monai_fss.networks.engine import run_compiled, source_digest
 from monai_fss.networks.prototype import LEVELS, Prototype
 
@@ -37,11 +37,11 @@ def run_head(levels: Sequence[Tensor], images: Tensor, prototype: Prototype, dec
     }
     weights = hashlib.sha256()
     for tensor in decoder.state_dict().values():
-        weights.update(tensor.contiguous().numpy())
+        weights.update(tensor.numpy().tobytes())
     return run_compiled(
         f"{weights.hexdigest()} {_definition()}",
         lambda: _FlatHead(decoder, list(readouts)),
-        [unit_rgb(images), *levels],
+        [engine_rgb(images), *levels],
         list(readouts.values()),
     )
 
