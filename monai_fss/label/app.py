@@ -1,0 +1,166 @@
+"""The MONAI Label app: what each request does."""
+
+import logging
+import threading
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from monailabel.interfaces.app import MONAILabelApp
+from monailabel.interfaces.tasks.batch_infer import BatchInferTask
+from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
+from monailabel.interfaces.tasks.strategy import Strategy
+from monailabel.interfaces.tasks.train import TrainTask
+
+from monai_fss.data.sources import Source, as_source
+from monai_fss.errors import InputError, one_line
+from monai_fss.inference.bundle import load_network
+from monai_fss.label.datastore import StudiesDatastore
+from monai_fss.label.learner import Learner
+from monai_fss.label.next_sample import RandomOrder, RepresentativeOrder
+from monai_fss.label.store import FINAL, LabelStore, NotFoundError
+from monai_fss.label.tasks import FineTuneTask, NextSample, ProposalTask
+
+logger = logging.getLogger(__name__)
+
+SAVE_AFTER_SECONDS = 3.0
+
+
+class FewShotApp(MONAILabelApp):
+    """Proposes masks from the labels submitted so far.
+
+    Args:
+        app_dir: this package's folder, which nothing writes to.
+        studies: the folder of images.
+        conf: the options of ``serve``, and ``scratch``, the server's private temporary folder.
+    """
+
+    def __init__(self, app_dir: str, studies: str, conf: dict[str, Any]) -> None:
+        self._scratch = Path(conf["scratch"])
+        store, network = LabelStore(studies, conf["output"]), load_network(conf["encoder_weights"])
+        self.learner = Learner(store, network, conf["support"], conf["labels"], conf["preset"])
+        self._lock = threading.RLock()  # requests run one at a time, but saving runs beside them
+        self._saving: threading.Timer | None = None
+        super().__init__(
+            app_dir,
+            studies,
+            conf,
+            name="monai-fss",
+            description="Few-shot segmentation: every submitted label improves the next proposal",
+            version=version("monai-fss"),
+            labels=list(self.learner.labels.values()),
+        )
+
+    def init_datastore(self) -> StudiesDatastore:
+        return StudiesDatastore(self.learner.store, self.learner.labels, self._scratch)
+
+    def init_infers(self) -> dict[str, InferTask]:
+        models = {
+            "proposal": (InferType.SEGMENTATION, "A mask from the labels so far"),
+            "clicks": (InferType.DEEPGROW, "The proposal, corrected by foreground and background clicks and a box"),
+        }
+        return {name: ProposalTask(*model, self.learner, self._scratch) for name, model in models.items()}
+
+    def init_strategies(self) -> dict[str, Strategy]:
+        return {  # Slicer starts with the first
+            "representative": NextSample(
+                "The image most like others that no label resembles", RepresentativeOrder(self.learner.pipeline)
+            ),
+            "random": NextSample("Any unlabelled image", RandomOrder()),
+        }
+
+    def init_trainers(self) -> dict[str, TrainTask]:
+        return {"proposal": FineTuneTask(self.learner)}
+
+    def infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
+        task = _named("model", request.get("model"), self._infers)
+        upload = self._upload(request["image"])
+        source = upload or self.datastore().source(str(request["image"]))
+        tag = str(request.get("label_tag") or "original") if request.get("save_label") and not upload else None
+        if tag == FINAL:
+            raise InputError(f"A proposal that nobody has reviewed cannot be tagged {FINAL!r}: submit it as a label")
+        with self._lock:
+            self._update()
+            file, params = task({**request, "image": source})
+        if tag and file:
+            segments = [{"name": name} for name in params["label_names"]] if Path(file).suffix != ".png" else []
+            self.datastore().save_label(source.name, file, tag, {"params": params, "label_info": segments})
+        return {"label": file, "tag": tag, "file": file, "params": params}
+
+    def infer_wsi(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
+        raise InputError("This app does not segment whole slides")
+
+    def batch_infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
+        """Save a proposal for each image. MONAI Label's own loop needs a GPU, and stops at an unreadable file."""
+        outcomes = {}
+        for image in BatchInferTask().get_images({**request, "label_tag": None}, self.datastore()):
+            try:
+                result = self.infer({**request, "image": image, "save_label": True, "output": None})
+                Path(result["file"]).unlink()
+                outcomes[image] = result["params"]
+            except InputError as error:
+                outcomes[image] = {"error": one_line(error)}
+        return outcomes
+
+    def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
+        strategy = _named("strategy", request.get("strategy"), self._strategies)
+        with self._lock:
+            self.datastore().refresh()
+            for _ in self.datastore().list_images():
+                if not (sample := strategy(request, self.datastore())):
+                    break
+                try:
+                    return {**sample, "path": self.datastore().get_image_uri(sample["id"])}
+                except InputError as error:
+                    logger.warning("Not offered: %s", one_line(error))
+        return {}
+
+    def train(self, request: dict[str, Any]) -> dict[str, Any]:
+        trainer = _named("trainer", request.get("model"), self._trainers)
+        with self._lock:
+            self._update()
+            return trainer(request, self.datastore())
+
+    def on_init_complete(self) -> None:
+        super().on_init_complete()
+        self.save()
+
+    def on_save_label(self, image_id: str, label_id: str) -> None:
+        with self._lock:
+            self._update()
+
+    def model_file(self, model: str, validate: bool = True) -> str | None:
+        """The prototype, as of now."""
+        if model not in self._infers:
+            return None
+        self.save()
+        return str(self.learner.prototype_path)
+
+    def save(self) -> None:
+        """Bring the prototype's file, and the sums for the next start, up to date."""
+        with self._lock:
+            try:
+                self.learner.update()
+                self.learner.save()
+            except InputError as error:  # the labels themselves are already safe
+                logger.warning(one_line(error))
+            if self._saving:
+                self._saving.cancel()
+
+    def _update(self) -> None:
+        if self.learner.update() and self._server_mode:
+            if self._saving:
+                self._saving.cancel()
+            self._saving = threading.Timer(SAVE_AFTER_SECONDS, self.save)
+            self._saving.start()
+
+    def _upload(self, image: object) -> Source | None:
+        """MONAI Label passes an uploaded file as a path. Any other path on this machine is not a client's to read."""
+        path = Path(str(image))
+        return as_source(path) if path.is_absolute() and self._scratch in path.resolve().parents else None
+
+
+def _named(kind: str, name: object, tasks: dict[str, Any]) -> Any:
+    if str(name) not in tasks:
+        raise NotFoundError(f"There is no {kind} {name!r}; there is {', '.join(tasks)}")
+    return tasks[str(name)]

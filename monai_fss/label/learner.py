@@ -1,0 +1,150 @@
+"""Keeps the pipeline's support equal to the submitted labels, across restarts."""
+
+import copy
+import hashlib
+import json
+import logging
+from functools import lru_cache, partial
+from pathlib import Path
+
+from monai_fss.data.ledger import file_digest
+from monai_fss.errors import InputError, one_line
+from monai_fss.inference.pipeline import Pipeline
+from monai_fss.inference.prototype_file import read_tensors, write_tensors
+from monai_fss.inference.support import Support, SupportSet, load_support
+from monai_fss.inference.support_files import load_sample
+from monai_fss.inference.support_labels import OBJECT, Labels, parse_labels
+from monai_fss.inference.support_sample import Sample
+from monai_fss.label.store import LabelStore
+from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.training.finetune import Tuning, finetune
+
+logger = logging.getLogger(__name__)
+
+_DECODER = "monai-fss decoder"
+
+
+class Learner:
+    """The bundle's pipeline, with a store's submitted labels as its support.
+
+    Args:
+        store: the images and their labels.
+        network: as ``load_network`` gives it.
+        support: a support folder or a saved prototype, which the labels add to.
+        labels: as for ``Segmenter``, or names alone. By default the store's, else the support's, else one.
+        preset: as for ``Segmenter``.
+    """
+
+    def __init__(
+        self,
+        store: LabelStore,
+        network: FewShotSegNet,
+        support: Support = None,
+        labels: Labels = None,
+        preset: str = "default",
+    ) -> None:
+        self.store = store
+        self.prototype_path = store.folder / "prototype.safetensors"
+        if isinstance(support, str | Path) and Path(support).resolve() == self.prototype_path:
+            raise InputError(f"{support}: is made from these labels, which are used anyway; leave out --support")
+        self._decoder_path = store.folder / "decoder.safetensors"
+        self._decoder_time = 0
+        picked = parse_labels(_numbered(labels)) or store.stored_names()
+        picked = picked or (load_support(copy.deepcopy(network), support).labels if support else {OBJECT: ""})
+        self.support = SupportSet(network, picked)  # `load_support` would refuse labels that nothing shows yet
+        self.pipeline = Pipeline.from_bundle(network=network, support_set=self.support, preset=preset)
+        self._built_in = network.prototype
+        self.support.read(support)
+        if support and not self.support.has_object:
+            raise InputError(f"{support}: shows none of the labels {sorted(picked)}")
+        self._apply()
+        self.labels = dict(sorted(self.support.labels.items()))
+        store.store_names(self.labels)
+        self._given, self._given_fingerprint = set(self.support.keys), self.support.fingerprint
+        self._unusable: set[str] = set()
+        self.support.load_state(self._state_path(self._decoder_path.exists()), self._load)
+        self.update()
+        self._apply()
+
+    def update(self) -> bool:
+        """Take in new labels and a newly tuned decoder, let go of labels that have left, and say if any did."""
+        before = self.support.fingerprint
+        wanted = {key for name in self.store.final if (key := self._key(name))} - self._unusable
+        held = set(self.support.keys) - self._given
+        for key in held - wanted:
+            self.support.remove(key)
+        if len(added := sorted(wanted - held)) > 10:
+            logger.info("Learning from %d labels; later starts will not need to.", len(added))
+        for key in added:
+            try:
+                self.support.add_loader(key, partial(self._load, key))
+            except InputError as error:
+                logger.warning("Not learnt from: %s", one_line(error))
+                self._unusable.add(key)
+        if self._decoder_path.exists() and (time := self._decoder_path.stat().st_mtime_ns) != self._decoder_time:
+            self.support.use_decoder(read_tensors(self._decoder_path, _DECODER)[0])
+            self._decoder_time = time
+        if held != wanted:
+            self._apply()
+        return held != wanted or before != self.support.fingerprint
+
+    def finetune(self) -> Tuning:
+        """Fine-tune the decoder. One that wins is stored, and every process's next `update` takes it."""
+        tuning = finetune(self.support) if self.support.has_object else Tuning(kept=False)
+        if tuning.kept:
+            write_tensors(self._decoder_path, _DECODER, self.pipeline.network.decoder.state_dict(), {})
+        return tuning
+
+    def save(self) -> None:
+        """Write the prototype, and the sums that spare the next start from encoding every label."""
+        state = self._state_path(tuned=self._decoder_time != 0)
+        self.support.save_state(state)
+        for stale in set(state.parent.glob("*.state")) - {state}:
+            stale.unlink()
+        if self.support.has_object:
+            self.support.save(self.prototype_path)
+        else:
+            self.prototype_path.unlink(missing_ok=True)
+
+    def _apply(self) -> None:
+        if self.support.has_object:
+            self.support.apply()
+        else:  # empty masks alone would teach that there is never anything to find
+            self.pipeline.network.prototype = self._built_in
+
+    def _state_path(self, tuned: bool) -> Path:
+        name = hashlib.sha256(f"{self._given_fingerprint} {tuned}".encode()).hexdigest()[:16]
+        return self.store.folder / ".cache" / f"{name}.state"
+
+    def _key(self, name: str) -> str | None:
+        """A support's key changes with its image or its label, so that comparing keys finds every change."""
+        files, label = self.store.sources[name].files, self.store.final[name]
+        try:
+            image, stat = files[0].stat(), label.stat()
+            digest = _digest(label, stat.st_ino, stat.st_size, stat.st_mtime_ns)
+        except OSError:
+            return None
+        return json.dumps([name, digest, len(files), image.st_size, int(image.st_mtime)])
+
+    def _load(self, key: str) -> Sample:
+        """A label is read again to subtract it, by which time the store has set it aside."""
+        name, digest, *_ = json.loads(key)
+        label = next(self.store.replaced_path(name, digest).glob("[!.]*"), None) or self.store.final.get(name)
+        if label is None or name not in self.store.sources:
+            raise InputError(f"{name}: the image or its label is gone")
+        return load_sample(self.store.sources[name], label)
+
+
+@lru_cache(maxsize=2**16)
+def _digest(path: Path, *version: int) -> str:
+    return file_digest(path)
+
+
+def _numbered(labels: Labels) -> Labels:
+    """An annotator has no masks yet, and so no values in mind: ``"liver,spleen"`` is ``"1=liver,2=spleen"``."""
+    if not isinstance(labels, str) or "=" in labels:
+        return labels
+    names = [name.strip() for name in labels.split(",") if name.strip()]
+    if any(name.isdecimal() for name in names):
+        return labels
+    return dict(enumerate(names, 1))

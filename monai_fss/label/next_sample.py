@@ -1,0 +1,81 @@
+"""Which image to label next."""
+
+import random
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from monai_fss.data.sources import Source
+from monai_fss.errors import InputError
+from monai_fss.inference.pipeline import Pipeline
+from monai_fss.networks.encoder import unit_rgb
+from monai_fss.networks.views import to_input_size
+
+NEW_IMAGES = 16  # encoded for one choice, however many there are
+POOL = 512  # unlabelled images that a choice is made from
+READING_SECONDS = 2.0  # large volumes are slow to read, so fewer of them are looked at
+
+
+class RandomOrder:
+    """Any image."""
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._random = random.Random(seed)
+
+    def choose(self, candidates: Sequence[Source], labelled: Sequence[Source]) -> Source:
+        """Return one of ``candidates``."""
+        return self._random.choice(candidates)
+
+
+class RepresentativeOrder(RandomOrder):
+    """The image that most resembles those which no labelled image resembles yet.
+
+    It chooses from a random pool, which grows by a few images each time.
+    """
+
+    def __init__(self, pipeline: Pipeline, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self._pipeline = pipeline
+        self._looks: dict[Source, np.ndarray | None] = {}  # None for an unreadable image
+
+    def choose(self, candidates: Sequence[Source], labelled: Sequence[Source]) -> Source:
+        room = POOL - sum(source in self._looks for source in candidates)
+        self._look_at(self._unseen(labelled, NEW_IMAGES // 4) + self._unseen(candidates, min(NEW_IMAGES, room)))
+        pool, done = ([one for one in group if self._looks.get(one) is not None] for group in (candidates, labelled))
+        if len(pool) < 3:
+            return super().choose(candidates, labelled)
+        return pool[most_representative(np.stack([self._looks[source] for source in pool + done]), len(pool))]
+
+    def _unseen(self, sources: Sequence[Source], count: int) -> list[Source]:
+        unseen = [source for source in sources if source not in self._looks]
+        return self._random.sample(unseen, min(max(count, 0), len(unseen)))
+
+    @torch.no_grad()
+    def _look_at(self, sources: Sequence[Source]) -> None:
+        images, deadline = {}, time.monotonic() + READING_SECONDS
+        for source in sources:
+            try:
+                image = self._pipeline.load(source)["image"]
+                middle = image if image.ndim == 3 else image[..., image.shape[-1] // 2]
+                images[source] = to_input_size(unit_rgb(middle[None]))
+            except InputError:
+                self._looks[source] = None
+            if time.monotonic() > deadline:
+                break
+        if images:
+            deepest = self._pipeline.network.encoder(torch.cat(list(images.values())).to(self._pipeline.device))[-1]
+            self._looks.update(zip(images, F.normalize(deepest).mean((2, 3)).cpu().numpy(), strict=True))
+
+
+def most_representative(looks: np.ndarray, unlabelled: int) -> int:
+    """Of (N, C) descriptions, of which the first are ``unlabelled``, the one that brings the labelled set's mean
+    likeness to each image closest to the whole pool's: one step of kernel herding.
+    """
+    squares = (looks**2).sum(axis=1)
+    distances = squares[:unlabelled, None] + squares - 2 * looks[:unlabelled] @ looks.T
+    likeness = np.exp(-distances / max(distances.mean(), 1e-9))
+    done = len(looks) - unlabelled
+    return int(np.argmax(likeness.mean(axis=1) - likeness[:, unlabelled:].sum(axis=1) / (done + 1)))

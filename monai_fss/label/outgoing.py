@@ -1,0 +1,82 @@
+"""Images and masks in the forms that viewers ask for."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import nrrd
+import numpy as np
+from PIL import Image
+from skimage import measure
+
+from monai_fss.data.geometry import LPS_TO_RAS, Geometry
+from monai_fss.data.reading import read_image, read_values
+from monai_fss.data.sources import Source
+from monai_fss.data.writing import write_mask
+from monai_fss.errors import InputError
+
+MASK_SUFFIXES = (".nrrd", ".nii.gz", ".nii", ".png")
+
+
+def write_view(source: Source, stem: Path) -> Path:
+    """Write a copy of an image for a viewer, on the grid of our masks, and return its path.
+
+    Slicer's own readers ignore a photograph's EXIF rotation, and take a series only as one file.
+    """
+    scan = read_image(source)
+    geometry = scan.geometry
+    if geometry.spacing is None and not geometry.is_volume:
+        path = stem.with_name(f"{stem.name}.png")
+        picture = scan.pixels[0]
+        Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture).save(path, compress_level=1)
+    else:
+        path = stem.with_name(f"{stem.name}.nrrd")
+        values = scan.pixels if geometry.placement is None else read_values(source)[0]
+        channels = [geometry.to_source(channel) for channel in np.moveaxis(values, -1, 0)]
+        _write_nrrd(channels[0] if len(channels) == 1 else np.stack(channels), geometry, path, compress=False)
+    return path
+
+
+def write_file(mask: np.ndarray, geometry: Geometry, path: Path, compress: bool = True) -> None:
+    """Write a (D, H, W) mask with its values as they are, in the format that the suffix names."""
+    if path.suffix == ".nrrd":
+        _write_nrrd(geometry.to_source(mask), geometry, path, compress)
+    else:  # A series with uneven gaps is drawn on, and so stored on, the even grid that `write_view` gives it.
+        write_mask(mask, replace(geometry, evenly_spaced=True), path, labels=_AS_THEY_ARE)
+
+
+_AS_THEY_ARE = {1: "", 2: ""}  # with one label, `write_mask` would turn a PNG's only value into 255
+
+
+def contours(mask: np.ndarray, labels: Mapping[int, str]) -> list[dict[str, Any]]:
+    """A picture's (1, H, W) mask as the ``annotations`` that CVAT reads: each object's outline, as (x, y) points."""
+    if len(mask) > 1:
+        raise InputError("a volume has no contours: ask for a mask")
+    elements = [{"label": name, "contours": _outlines(mask[0] == value)} for value, name in labels.items()]
+    return [{"annotation": {"elements": [element for element in elements if element["contours"]]}}]
+
+
+def _outlines(mask: np.ndarray) -> list[list[list[int]]]:
+    outlines = []
+    for region in measure.regionprops(measure.label(mask, connectivity=1)):
+        # Just under 1, so that the line runs through the object's outermost pixels. A polygon has no holes.
+        line = max(measure.find_contours(np.pad(region.image_filled, 1), 0.99), key=len)
+        corners = measure.approximate_polygon(line, 0.5)[:-1] + region.bbox[:2] - 1
+        if len(corners) >= 3:
+            outlines.append(np.rint(corners[:, ::-1]).astype(int).tolist())
+    return outlines
+
+
+def _write_nrrd(voxels: np.ndarray, geometry: Geometry, path: Path, compress: bool) -> None:
+    """Write (X, Y, Z) or (3, X, Y, Z) voxels."""
+    to_lps = LPS_TO_RAS @ geometry.affine
+    colour = voxels.ndim - 3
+    header = {
+        "space": "left-posterior-superior",
+        "space directions": np.vstack([np.full((colour, 3), np.nan), to_lps[:3, :3].T]),
+        "space origin": to_lps[:3, 3],
+        "kinds": ["vector"] * colour + ["domain"] * 3,
+        "encoding": "gzip" if compress else "raw",
+    }
+    nrrd.write(str(path), voxels, header, compression_level=1)

@@ -1,0 +1,128 @@
+"""The app's models, next-sample strategies and trainer, as MONAI Label calls them."""
+
+import json
+import secrets
+import time
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
+from monailabel.interfaces.tasks.strategy import Strategy
+from monailabel.interfaces.tasks.train import TrainTask
+
+from monai_fss.data.atomic import atomic_write
+from monai_fss.data.sources import Source
+from monai_fss.errors import InputError
+from monai_fss.inference.pipeline import Pipeline
+from monai_fss.label.datastore import StudiesDatastore
+from monai_fss.label.incoming import read_prompts
+from monai_fss.label.learner import Learner
+from monai_fss.label.next_sample import RandomOrder
+from monai_fss.label.outgoing import MASK_SUFFIXES, contours, write_file
+from monai_fss.label.proposals import Proposal, corrected, propose
+
+
+class ProposalTask(InferTask):
+    """Proposes a mask for ``request["image"]``, a ``Source``, and applies any clicks and box to it.
+
+    Slicer and OHIF offer clicks only for the type ``deepgrow``, and then expect the clicked label alone, as 1.
+    """
+
+    def __init__(self, type: InferType, description: str, learner: Learner, scratch: Path) -> None:
+        # Slicer matches a mask's 1, 2, ... to these names in order, whatever values are given here.
+        places = {name: place for place, name in enumerate(learner.labels.values(), 1)}
+        super().__init__(type, places, 3, description)
+        self._learner = learner
+        self._scratch = scratch
+
+    def is_valid(self) -> bool:
+        return True
+
+    def __call__(self, request: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
+        source, pipeline = request["image"], self._learner.pipeline
+        version = [file.stat().st_mtime_ns for file in source.files if file.exists()]
+        proposal = _remembered(pipeline, source, pipeline.support.fingerprint, pipeline.support.has_object, *version)
+        mask, labels = self._mask(proposal, request)
+        result = proposal.result
+        params: dict[str, Any] = {"confidence": result.confidence, "message": result.message}
+        if request.get("output") == "json":
+            return None, {**params, "annotations": contours(mask, labels)}
+
+        suffix = request.get("result_extension") or (".nii.gz" if result.geometry.is_volume else ".png")
+        if suffix not in MASK_SUFFIXES:
+            raise InputError(f"result_extension must be one of {', '.join(MASK_SUFFIXES)}, not {suffix!r}")
+        values = list(labels) if len(labels) > 1 else [255]
+        values = values if suffix == ".png" else list(range(1, len(labels) + 1))
+        table = np.zeros(max(labels) + 1, np.min_scalar_type(max(values)))
+        table[list(labels)] = values
+        path = self._scratch / f"{secrets.token_hex(8)}{suffix}"
+        write_file(table[mask], result.geometry, path, compress=request.get("result_compress") is not False)
+        return str(path), {**params, "label_names": dict(zip(labels.values(), values, strict=True))}
+
+    def _mask(self, proposal: Proposal, request: dict[str, Any]) -> tuple[np.ndarray, dict[int, str]]:
+        """A (D, H, W) mask of label values, and the labels that it answers for."""
+        labels, mask = self._learner.labels, proposal.result.slices
+        value = next((value for value, name in labels.items() if name == request.get("label")), None)
+        if value is None and request.get("label") and len(labels) > 1:
+            raise InputError(f"label must be one of {', '.join(labels.values())}")
+        if prompts := read_prompts(request, proposal.result.geometry):
+            inside, value = corrected(self._learner.pipeline, proposal, prompts, value)
+            mask = np.where(inside, mask.dtype.type(value), mask * (mask != value))
+        if self.type == InferType.DEEPGROW and value is not None:
+            return mask * (mask == value), {value: labels[value]}
+        return mask, labels
+
+
+@lru_cache(maxsize=2)
+def _remembered(pipeline: Pipeline, source: Source, *version: object) -> Proposal:
+    """Each click comes as a new request for the same image."""
+    return propose(pipeline, source)
+
+
+class NextSample(Strategy):
+    """Offers unlabelled images in an order, and none again until all have been offered or labelled."""
+
+    def __init__(self, description: str, order: RandomOrder) -> None:
+        super().__init__(description)
+        self._order = order
+        self._offered: set[str] = set()
+
+    def __call__(self, request: dict[str, Any], datastore: StudiesDatastore) -> dict[str, str] | None:
+        sources = datastore.store.sources
+        unlabelled = datastore.get_unlabeled_images(request.get("label_tag"))
+        if self._offered.issuperset(unlabelled):
+            self._offered.clear()
+        labelled = [sources[name] for name in datastore.get_labeled_images()]
+        candidates = [sources[name] for name in unlabelled if name not in self._offered]
+        if not candidates:
+            return None
+        name = self._order.choose(candidates, labelled).name
+        self._offered.add(name)
+        return {"id": name}
+
+
+class FineTuneTask(TrainTask):
+    """Runs in a process of MONAI Label's, so its outcome reaches the server through files."""
+
+    def __init__(self, learner: Learner) -> None:
+        super().__init__("Fine-tune the decoder on the labels; it is kept only if it wins on labels left out")
+        self._learner = learner
+        self._stats = learner.store.folder / ".cache" / "training.json"
+
+    def stats(self) -> dict[str, Any]:
+        return json.loads(self._stats.read_bytes()) if self._stats.exists() else {}
+
+    def __call__(self, request: dict[str, Any], datastore: StudiesDatastore) -> dict[str, Any]:
+        start = time.monotonic()
+        tuning = self._learner.finetune()
+        stats = {
+            "message": str(tuning),
+            "kept": tuning.kept,
+            "best_metric": (tuning.after if tuning.kept else tuning.before) or 0.0,
+            "total_time": time.monotonic() - start,
+        }
+        with atomic_write(self._stats) as temporary:
+            temporary.write_text(json.dumps(stats))
+        return stats
