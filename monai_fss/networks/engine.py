@@ -1,9 +1,11 @@
 """The CPU's fast path: a torch module, traced once, compiled by OpenVINO and kept in the user's cache."""
 
+import ctypes
 import functools
 import hashlib
 import io
 import os
+import platform
 import sys
 import threading
 import warnings
@@ -143,15 +145,25 @@ def _load(key: str, define: Callable[[], nn.Module], example: tuple[Tensor, ...]
     core = _core()
 
     def compile_module() -> bytes:
-        stream = io.BytesIO()
-        core.compile_model(_convert(define, example), "CPU", settings).export_model(stream)
+        graph, stream = _convert(define, example), io.BytesIO()
+        _return_freed_memory()
+        core.compile_model(graph, "CPU", settings).export_model(stream)
         return stream.getvalue()
 
     # A compiled model suits one kind of CPU, and machines may share a home folder.
     cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     software = [version("torch"), _openvino().__version__, source_digest(__name__)]
     compiled = cached_bytes(f"{key} {cpu} {os.environ.get('ONEDNN_MAX_CPU_ISA')} {software}", compile_module)
-    return core.import_model(io.BytesIO(compiled), "CPU", settings)
+    _return_freed_memory()
+    model = core.import_model(io.BytesIO(compiled), "CPU", settings)
+    _return_freed_memory()
+    return model
+
+
+def _return_freed_memory() -> None:
+    """glibc holds on to the hundreds of megabytes that compiling frees, and other threads cannot reuse them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _convert(define: Callable[[], nn.Module], example: tuple[Tensor, ...]) -> Any:

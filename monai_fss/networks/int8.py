@@ -1,6 +1,6 @@
 """Integer arithmetic for a vision transformer's linear layers, written so that OpenVINO turns it into int8 kernels."""
 
-import copy
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -66,21 +66,16 @@ class Int8Linear(nn.Module):
 
 
 def quantise(model: nn.Module, images: Tensor) -> nn.Module:
-    """Return a copy of ``model`` in which every linear layer that ``images`` reach is an :class:`Int8Linear`."""
-    model = copy.deepcopy(model)
-    names: dict[nn.Module, str] = {layer: name for name, layer in model.named_modules() if type(layer) is nn.Linear}
-    replacements = {}
+    """Replace, in place, every linear layer that ``images`` reach by an :class:`Int8Linear`."""
 
-    def observe(layer: nn.Linear, inputs: tuple[Tensor]) -> None:
-        name = names[layer]
-        replacements[name] = Int8Linear(layer, inputs[0].flatten(0, 1), after_gelu=name.endswith("mlp.fc2"))
+    def replace(name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:
+        # The call under way still ends in the old layer, which is then freed.
+        model.set_submodule(name, Int8Linear(layer, inputs[0].flatten(0, 1), after_gelu=name.endswith("mlp.fc2")))
 
-    hooks = [layer.register_forward_pre_hook(observe) for layer in names]
+    for name, layer in model.named_modules():
+        if type(layer) is nn.Linear:
+            layer.register_forward_pre_hook(partial(replace, name))
     model(images)
-    for hook in hooks:
-        hook.remove()
-    for name, replacement in replacements.items():
-        model.set_submodule(name, replacement)
     return model
 
 
