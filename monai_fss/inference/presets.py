@@ -3,11 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
+from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet, Prediction
-from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, to_input_size
+from monai_fss.networks.views import (
+    INPUT_SIZE,
+    SUPPORT_SIZE,
+    around_object,
+    inverse,
+    look_through,
+    to_input_size,
+    window,
+)
+
+# After the first: how many times as wide as the object each look is (None for all the image), and its turn.
+_LOOKS = ((None, 8.0), (2.0, 0.0), (1.6, -8.0))
 
 
 @dataclass(frozen=True)
@@ -23,7 +36,22 @@ def _one_look(network: FewShotSegNet, images: Tensor) -> Prediction:
 
 
 def _several_looks(network: FewShotSegNet, images: Tensor) -> Prediction:
-    return network.predict(to_input_size(unit_rgb(images)))
+    """Average a look at the whole image, a wider one, and two close ones at what the looks before them found."""
+    images = unit_rgb(images)
+    logits, likeness = network.predict(to_input_size(images))
+    total = resize(logits, [INPUT_SIZE, INPUT_SIZE]).sigmoid()
+    looks = torch.ones_like(total[:, :1])
+    for margin, degrees in _LOOKS:
+        if margin is None:
+            windows = window(images.new_full((len(images), 2), 0.03), images.new_full((len(images),), 1.2), degrees)
+        else:
+            centre, side = around_object(((total / looks).sum(1) > 0.3).float(), margin)
+            windows = window(centre, 0.95 * side, degrees)
+        view = to_input_size(look_through(images, windows, images.shape[2], "reflection"))
+        seen = network.predict(view).logits.sigmoid()
+        back = look_through(torch.cat([seen, torch.ones_like(seen[:, :1])], 1), inverse(windows), INPUT_SIZE, "zeros")
+        total, looks = total + back[:, :-1], looks + back[:, -1:]
+    return Prediction(resize(total / looks, list(logits.shape[2:])).logit(1e-6), likeness)
 
 
 PRESETS = {"default": Preset(INPUT_SIZE, _one_look), "accurate": Preset(SUPPORT_SIZE, _several_looks)}

@@ -16,6 +16,7 @@ LEVELS = 4
 RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level
 READOUTS = RIDGES + 2 * LEVELS  # then the cosines to each level's mean object and mean background
 CONTEXT = 3
+MANY_SUPPORTS = 20  # the decoder is trained up to this many, and takes more for the same
 MAIN_PENALTY = 0.09 / 256
 LEVEL_PENALTY = 0.3 / 256
 SINGLE_SHARE = 0.8
@@ -110,7 +111,7 @@ def _solve(sums: SupportSums) -> dict[str, Tensor]:
     offset = readout.new_zeros(len(area), READOUTS)
     mean_target = 2 * torch.cat([mean_y, area[:, None].expand(-1, LEVELS)], 1) - 1
     offset[:, :RIDGES] = mean_target.float() - readout[:, :RIDGES] @ mean_x.float()
-    context = [torch.full_like(area, 1 / max(count, 1)), area, 1 - sums.present / count]
+    context = [torch.full_like(area, 1 / min(max(count, 1), MANY_SUPPORTS)), area, 1 - sums.present / count]
     centre = torch.zeros_like(mean_x)
     centre[edges[-2] :] = F.normalize(mean_x[edges[-2] :], dim=0)
     return {

@@ -17,6 +17,12 @@ def window(centre: Tensor, side: Tensor, degrees: Tensor | float = 0.0) -> Tenso
     return torch.stack([cos, -sin, centre[:, 0], sin, cos, centre[:, 1]], 1).view(-1, 2, 3)
 
 
+def inverse(windows: Tensor) -> Tensor:
+    """Return the maps from images to their views."""
+    linear = torch.linalg.inv(windows[:, :, :2])
+    return torch.cat([linear, -linear @ windows[:, :, 2:]], 2)
+
+
 def look_through(maps: Tensor, windows: Tensor, size: int, padding: str = "border") -> Tensor:
     """Sample (B, C, H, W) maps in their windows, at ``size`` pixels."""
     grid = F.affine_grid(windows, [len(maps), 1, size, size], align_corners=False)

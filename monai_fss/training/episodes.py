@@ -18,7 +18,7 @@ from monai_fss.training.evidence_pool import EvidencePool
 
 SHOTS = (1, 1, 1, 1, 1, 2, 2, 3, 3, 5, 5, 8, 20)
 QUERIES = 8
-LABELS = 3
+LABELS = 4
 MIN_AREA = 0.002  # of a label in its supports, under which it teaches nothing
 
 

@@ -12,7 +12,7 @@ from monai_fss.data.generated_draws import Draws
 from monai_fss.data.generated_textures import texture_bank
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.evidence import Evidence
-from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.prototype import MANY_SUPPORTS, Prototype
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.episodes import (
     QUERIES,
@@ -84,6 +84,9 @@ class GeneratedEpisodes(IterableDataset):
         at_once = 48 if device.type == "cuda" else 1
         textures = texture_bank(min(8 * self.classes, 2048), INPUT_SIZE, seed, device, self.lesions.images)
 
+        sums = self.prototype.sums  # the built-in prototype weighs less once a user's supports are added to it
+        lightened = Prototype.from_sums(sums * (MANY_SUPPORTS / sums.images), keep_sums=False).to(device)
+
         def invented(seed: int) -> EvidencePool:
             draw, shots = class_draws(at_once, seed, device)
             return few_shot_pool(self.encoder, *invented_classes(draw, textures), draw, shots)
@@ -94,7 +97,7 @@ class GeneratedEpisodes(IterableDataset):
 
         def built_in(seed: int) -> EvidencePool:
             draw = Draws([1] * 2 * QUERIES * at_once, INPUT_SIZE, seed, device)
-            return prototype_pool(self.encoder, *self.lesions.vary(draw), self.prototype)
+            return prototype_pool(self.encoder, *self.lesions.vary(draw), (self.prototype, lightened)[seed % 2])
 
         shares = ((invented, 1), (disguised, LESION_SHARE), (built_in, LESION_SHARE))
         return [
