@@ -1,6 +1,7 @@
 """Label files and clicks as viewers send them."""
 
 import re
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -34,9 +35,11 @@ def read_label(path: Path, geometry: Geometry, labels: Mapping[int, str], params
         if path.suffix == ".bin":
             mask = _read_raw(path, geometry)
         else:
-            names = _flatten_segments(path, geometry) or names
-            mask = read_mask(path, geometry)
-    except InputError as error:  # the temporary file's name means nothing to the annotator
+            with tempfile.TemporaryDirectory() as folder:
+                if segment_names := _flatten_segments(path, geometry, flat := Path(folder, "flat.nrrd")):
+                    path, names = flat, segment_names
+                mask = read_mask(path, geometry)
+    except InputError as error:  # a temporary file's name means nothing to the annotator
         raise InputError(str(error).replace(f"{path}:", "The label")) from error
     drawn = [int(value) for value in np.unique(mask[mask > 0])]
     by_name = names and max(drawn, default=0) <= len(names)
@@ -125,8 +128,8 @@ def _read_raw(path: Path, geometry: Geometry) -> np.ndarray:
     return geometry.upright(np.fromfile(path, f"<u{size // voxels}").reshape(geometry.stored_shape))
 
 
-def _flatten_segments(path: Path, geometry: Geometry) -> list[str]:
-    """If the file is a Slicer segmentation, rewrite it as one layer of 1, 2, ... and return the segments' names.
+def _flatten_segments(path: Path, geometry: Geometry, target: Path) -> list[str]:
+    """If the file is a Slicer segmentation, write it to ``target`` as one layer of 1, 2, ... and return their names.
 
     Where segments overlap, the later one wins, as it does in Slicer's own export.
     """
@@ -148,7 +151,7 @@ def _flatten_segments(path: Path, geometry: Geometry) -> list[str]:
         plain = {key: header[key] for key in ("space", "space origin") if key in header}
         if "space directions" in header:
             plain["space directions"] = header["space directions"][-3:]
-        nrrd.write(str(path), _uncropped(flat, header, plain, geometry), plain, compression_level=1)
+        nrrd.write(str(target), _uncropped(flat, header, plain, geometry), plain, compression_level=1)
     return [header[f"{prefix}Name"] for prefix in prefixes]
 
 

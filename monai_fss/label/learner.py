@@ -5,18 +5,22 @@ import hashlib
 import json
 import logging
 from functools import lru_cache, partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from monai_fss.data.formats import stem
 from monai_fss.data.ledger import file_digest
+from monai_fss.data.masks import read_mask
+from monai_fss.data.reading import read_image
 from monai_fss.errors import InputError, one_line
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.inference.prototype_file import read_tensors, write_tensors
 from monai_fss.inference.support import Support, SupportSet, load_support
-from monai_fss.inference.support_files import load_sample
 from monai_fss.inference.support_labels import OBJECT, Labels, parse_labels
-from monai_fss.inference.support_sample import Sample
+from monai_fss.inference.support_sample import Sample, make_sample
+from monai_fss.label.incoming import read_label
 from monai_fss.label.store import LabelStore
 from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.training.finetune import Tuning, finetune
 
 logger = logging.getLogger(__name__)
@@ -79,7 +83,7 @@ class Learner:
             try:
                 self.support.add_loader(key, partial(self._load, key))
             except InputError as error:
-                logger.warning("Not learnt from: %s", one_line(error))
+                logger.warning("Not learning from %r. %s", json.loads(key)[0], one_line(error))
                 self._unusable.add(key)
         if self._decoder_path.exists() and (time := self._decoder_path.stat().st_mtime_ns) != self._decoder_time:
             self.support.use_decoder(read_tensors(self._decoder_path, _DECODER)[0])
@@ -132,7 +136,12 @@ class Learner:
         label = next(self.store.replaced_path(name, digest).glob("[!.]*"), None) or self.store.final.get(name)
         if label is None or name not in self.store.sources:
             raise InputError(f"{name}: the image or its label is gone")
-        return load_sample(self.store.sources[name], label)
+        scan = read_image(self.store.sources[name], SUPPORT_SIZE)
+        if stem(label.name) == PurePosixPath(name).name:  # as the store names them
+            sample = make_sample(scan, read_mask(label, scan.geometry))
+            if set(sample.values) <= set(self.labels):
+                return sample
+        return make_sample(scan, read_label(label, scan.geometry, self.labels, {}))  # another program saved it
 
 
 @lru_cache(maxsize=2**16)
