@@ -17,7 +17,7 @@ from monai_fss.data.ledger import Ledger
 from monai_fss.errors import InputError, causes, one_line, printable, unwrapped_errors
 from monai_fss.inference.options import as_count
 from monai_fss.inference.pipeline import Item, Pipeline
-from monai_fss.inference.processes import Processes, usable_cores
+from monai_fss.inference.processes import Processes, is_first_process, usable_cores
 from monai_fss.inference.results import ResultFolder, Row
 from monai_fss.inference.summary import Summary
 
@@ -68,12 +68,13 @@ class FolderEvaluator(Evaluator):
         """Do what is left to do, and return what was done, which stays in ``summary``."""
         self._folder = ResultFolder(self.ledger, self.pipeline, self.format)
         self._tasks = self._folder.tasks([entry["image"] for entry in self.dataset.data])
-        with unwrapped_errors(), Processes() as processes, ExitStack() as stack:
-            if processes.is_first:
+        processes = Processes()
+        with unwrapped_errors(), ExitStack() as stack:
+            if is_first_process():
                 stack.enter_context(self.ledger.exclusive())
                 self._folder.begin(self._tasks)
             processes.wait()
-            self._segment(processes.share(len(self._tasks)), global_epoch, show_progress=processes.is_first)
+            self._segment(processes.share(len(self._tasks)), global_epoch)
             shares = processes.gather((self._rows, self._reused))
             rows = {name: row for share, _ in shares for name, row in share.items()}
             self.summary = summary = Summary(
@@ -84,19 +85,24 @@ class FolderEvaluator(Evaluator):
                 passed_over=self.passed_over,
                 support=self.pipeline.support,
             )
-            if processes.is_first:
+            if is_first_process():
                 self._folder.end(summary.rows, summary.notes, summary.warnings)
             processes.wait()
         return summary
 
-    def _segment(self, indices: range, global_epoch: int, show_progress: bool) -> None:
+    def _segment(self, indices: range, global_epoch: int) -> None:
         self._rows: dict[str, Row] = {}
         self._reused = 0
         self._writing: list[Future[Row]] = []
         self._pool = ThreadPoolExecutor(self.workers)
         seconds = 0.1 if sys.stderr.isatty() else 30  # a log needs only a line now and then
         self._progress = tqdm(
-            total=len(indices), unit="image", delay=seconds, mininterval=seconds, leave=False, disable=not show_progress
+            total=len(indices),
+            unit="image",
+            delay=seconds,
+            mininterval=seconds,
+            leave=False,
+            disable=not is_first_process(),
         )
         self.data_loader, self.state.epoch_length = self._batches(indices), None
         try:

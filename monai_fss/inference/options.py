@@ -1,5 +1,6 @@
 """The options that the bundle, the command and ``Segmenter`` share, checked in one place."""
 
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ def as_path(value: Any) -> Any:
     if isinstance(value, bool) or value == "":
         raise InputError("an option that takes a file or folder was given none")
     if isinstance(value, str | int | float):
-        return Path(str(value) if Path(str(value)).exists() else str(value).replace("::", "#"))
+        text = os.path.expanduser(str(value))  # noqa: PTH111, as pathlib's refuses a name such as ~copy.jpg
+        return Path(text if Path(text).exists() else text.replace("::", "#"))
     return value
 
 

@@ -1,8 +1,9 @@
 """Sharing a folder among the processes that ``torchrun`` starts."""
 
+import atexit
 import os
 from datetime import timedelta
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import torch.distributed as dist
 
@@ -22,22 +23,16 @@ def usable_cores() -> int:
 
 
 class Processes:
-    """A context in which ``torchrun``'s processes can meet; a lone process meets only itself.
+    """The processes of this run: ``torchrun``'s, or this one alone.
 
     They exchange only table rows, so Gloo serves on GPUs as well.
     """
 
-    def __enter__(self) -> Self:
-        self._owns_group = _under_torchrun() and not dist.is_initialized()
-        if self._owns_group:
+    def __init__(self) -> None:
+        if _under_torchrun() and not dist.is_initialized():
             dist.init_process_group("gloo", timeout=PATIENCE)
+            atexit.register(dist.destroy_process_group)  # a second run in this process uses the same group
         self._rank, self._count = (dist.get_rank(), dist.get_world_size()) if _under_torchrun() else (0, 1)
-        self.is_first = self._rank == 0
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._owns_group:
-            dist.destroy_process_group()
 
     def share(self, total: int) -> range:
         """Return the indices that this process takes."""
