@@ -91,7 +91,8 @@ class Pipeline:
         pictures = [item for item in predicted if item["image"].ndim == 3]
         volumes = [[item] for item in predicted if item["image"].ndim == 4]
         for batch in filter(None, [pictures, *volumes]):
-            images = torch.stack(torch.broadcast_tensors(*(item["image"] for item in batch)))  # grey beside colour
+            # Grey broadcasts beside colour. In torch this would leave OpenMP threads spinning on the network's cores.
+            images = torch.from_numpy(np.stack(np.broadcast_arrays(*(np.asarray(item["image"]) for item in batch))))
             logits = self.inferer(images.to(self.device), self.network)
             likenesses = logits.meta["likeness"].tolist()
             for item, pred, likeness in zip(batch, logits.as_tensor().float().cpu(), likenesses, strict=True):
