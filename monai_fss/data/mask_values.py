@@ -82,6 +82,7 @@ def _from_colours(values: np.ndarray, is_lossy: bool) -> np.ndarray:
         return _cut(brightest)
     colours = codes[:, None] >> np.array([16, 8, 0]) & 255
     labels = np.maximum(np.rint(colours @ _LUMA), codes > 0).astype(np.uint8)
-    if len(set(labels)) < len(labels):
+    # Colours that differ only by rounding, as in FSS-1000's masks, are one label.
+    if any(np.ptp(colours[labels == label], axis=0).max() > 2 for label in labels):
         raise UnusableError("has two colours of the same grey level: save it with a palette, or in grey")
     return labels[np.searchsorted(codes, packed)]
