@@ -6,6 +6,7 @@ what OUTPUT holds; ``rate`` counts the training episodes in one minute of one CP
 
 import argparse
 import json
+import logging
 import multiprocessing
 import os
 import tempfile
@@ -22,6 +23,7 @@ from ignite.handlers import TimeLimit
 from monai.bundle import ConfigWorkflow
 
 from benchmarks.common import argument_parser, print_table
+from benchmarks.paper_cache import cache_frozen_steps
 from monai_fss.data.atomic import atomic_write
 from monai_fss.inference.bundle import bundle_root
 from monai_fss.inference.processes import usable_cores
@@ -34,6 +36,9 @@ VARIANTS = {
     "paper, neither": ["paper_no_clka", "paper_no_msag"],
 }
 
+# MONAI would remark on every overlay that it lies outside the bundle.
+logging.getLogger("monai.bundle.workflows").addFilter(lambda record: "Not all config files" not in record.getMessage())
+
 
 class Test(NamedTuple):
     """One cell of a table. ``support`` is "masks", "no masks", "other class" (with masks) or "built-in added"."""
@@ -45,14 +50,13 @@ class Test(NamedTuple):
 
 
 def tests_of(model: str) -> Iterator[Test]:
-    """A model's tests, slowest first. The ablations get one shot only."""
-    whole = model in ("paper", "default")
-    for shots in (5, 1) if whole else (1,):
-        yield from (Test(model, "fss1000", shots, support) for support in ("no masks", "masks"))
-    if whole:
-        yield from (Test(model, "fss1000", 1, "other class"), Test(model, "ph2", 1, "no masks"))
+    """A model's tests. The ablations get the first two only."""
+    yield from (Test(model, "fss1000", 1, support) for support in ("no masks", "masks"))
     if model == "default":
         yield Test(model, "ph2", 1, "built-in added")
+    if model in ("paper", "default"):
+        yield from (Test(model, "ph2", 1, "no masks"), Test(model, "fss1000", 1, "other class"))
+        yield from (Test(model, "fss1000", 5, support) for support in ("no masks", "masks"))
 
 
 def open_workflow(options: argparse.Namespace, model: str, base: str, protocol: str, **keys: Any) -> ConfigWorkflow:
@@ -65,6 +69,8 @@ def open_workflow(options: argparse.Namespace, model: str, base: str, protocol: 
     files = [bundle_root() / "configs" / f"{base}.json", *(CONFIGS / f"{name}.json" for name in overlays)]
     workflow = ConfigWorkflow(list(map(str, files)), encoder_weights=options.encoder_weights, **keys)
     workflow.initialize()
+    if options.cache_features:
+        cache_frozen_steps(workflow.parser.get_parsed_content("network_def"))
     return workflow
 
 
@@ -74,7 +80,7 @@ def folder_of(options: argparse.Namespace, model: str) -> Path:
 
 
 def train(options: argparse.Namespace, model: str) -> dict[str, Any]:
-    """Train one variant, and return what that took."""
+    """Train one variant, and return what that took. On a CPU, its seconds are summed over the cores."""
     workflow = open_workflow(
         options,
         model,
@@ -99,14 +105,15 @@ def train(options: argparse.Namespace, model: str) -> dict[str, Any]:
 
     if options.time_limit:
         trainer.add_event_handler(Events.ITERATION_COMPLETED, TimeLimit(options.time_limit))
-    start, cpu_start = time.perf_counter(), time.process_time()
-    workflow.run()
     device = trainer.state.device
+    clock = time.perf_counter if device.type == "cuda" else time.process_time
+    start = clock()
+    workflow.run()
     return {
         "episodes": trainer.state.iteration * options.batch_size,
-        "seconds": time.perf_counter() - start,
-        "cpu_seconds": time.process_time() - cpu_start,
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+        "seconds": clock() - start,
+        "image_size": workflow.parser["image_size"],
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "one CPU core",
         "parameters": sum(parameter.numel() for parameter in trainer.network.parameters()),
     }
 
@@ -137,6 +144,7 @@ def measure(options: argparse.Namespace) -> None:
     """Train and test ``options.task``'s models side by side, saving each result as it comes."""
     models = list(VARIANTS) if options.task == "paper" else ["default"]
     tests = [test for model in models for test in tests_of(model) if options.ph2 or test.protocol != "ph2"]
+    tests.sort(key=lambda test: test.shots)
     results: dict[str, Any] = {"data": options.name, "training": {}, "tests": []}
     os.environ |= {"TQDM_DISABLE": "1", "OMP_NUM_THREADS": str(max(usable_cores() // options.processes, 1))}
 
@@ -193,7 +201,7 @@ def print_tables(output: Path) -> None:
                 model,
                 *(cell(model, "fss1000", 1, support) for support in ("no masks", "masks")),
                 f"{training['parameters'] / 1e6:.1f} M",
-                f"{training['episodes']:,}",
+                f"{training['episodes']:,} at {training['image_size']} px",
                 f"{training['seconds']:.0f} s on {training['device']}",
             ]
             for model in VARIANTS
@@ -208,8 +216,8 @@ def print_rate(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         options.models = Path(folder)
         training = train(options, "paper")
-    rate = 60 * training["episodes"] / training["cpu_seconds"]
-    print_table(["device", "episodes in a CPU-minute"], [[training["device"], round(rate)]])
+    rate = 60 * training["episodes"] / training["seconds"]
+    print_table(["device", "episodes in a minute"], [[training["device"], round(rate)]])
 
 
 def parse_options() -> argparse.Namespace:
@@ -226,8 +234,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--time-limit", type=int, help="seconds after which training stops, whatever the steps")
-    parser.add_argument("--full-width", action="store_true", help="train at the authors' widths, not an eighth of them")
-    parser.add_argument("--image-size", type=int, help="in place of the paper's 400 px, for a quick trial")
+    parser.add_argument("--full-width", action="store_true", help="train at the authors' widths, not a sixteenth")
+    parser.add_argument("--image-size", type=int, help="in place of the paper's 400 px")
+    parser.add_argument("--cache-features", action="store_true", help="for a CPU: needs 6 GB at 224 px")
     parser.add_argument("--preset", default="default", help="the default model's")
     parser.add_argument("--processes", type=int, default=4 if torch.cuda.is_available() else 1)
     options = parser.parse_args()
