@@ -5,11 +5,12 @@ import functools
 import hashlib
 import multiprocessing
 import random
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -76,10 +77,8 @@ class Case:
 class RememberingEncoder(PyramidEncoder):
     """Encodes an image only once, since on a CPU that is nearly all the cost of a draw."""
 
-    def __init__(self, capacity: int = 1500) -> None:
-        super().__init__()
-        self.capacity = capacity
-        self.known: dict[bytes, list[torch.Tensor]] = {}
+    capacity = 2000  # about 3 GB, for all the runners of a process
+    known: ClassVar[OrderedDict[bytes, list[torch.Tensor]]] = OrderedDict()
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
         keys = [hashlib.sha1(image.contiguous().numpy()).digest() for image in images]
@@ -87,8 +86,10 @@ class RememberingEncoder(PyramidEncoder):
             for index, *levels in zip(new, *super().forward(images[new]), strict=True):
                 self.known[keys[index]] = levels
         found = [self.known[key] for key in keys]
+        for key in keys:
+            self.known.move_to_end(key)
         while len(self.known) > self.capacity:
-            self.known.popitem()
+            self.known.popitem(last=False)
         return [torch.stack(level) for level in zip(*found, strict=True)]
 
 

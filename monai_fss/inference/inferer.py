@@ -9,6 +9,7 @@ from torch import Tensor
 
 from monai_fss.inference.options import one_of
 from monai_fss.inference.presets import PRESETS
+from monai_fss.inference.volume import follow_shape, smooth_across_slices, to_greys
 from monai_fss.networks.segnet import FewShotSegNet, Prediction
 
 
@@ -31,14 +32,25 @@ class FewShotInferer(Inferer):
         """
         inputs = inputs.as_subclass(Tensor)
         if inputs.ndim == 5:
-            logits, likeness = map(torch.stack, zip(*(self._volume(volume, network) for volume in inputs), strict=True))
+            each = zip(*(self._volume(volume, network) for volume in inputs), strict=True)
+            logits, likeness = (parts[0][None] if len(parts) == 1 else torch.stack(parts) for parts in each)  # no copy
         else:
             logits, likeness = PRESETS[self.preset].predict(network, inputs)
         return MetaTensor(logits, meta={"likeness": likeness})
 
     def _volume(self, volume: Tensor, network: FewShotSegNet) -> Prediction:
         slices = volume.permute(3, 0, 1, 2)  # (D, C, S, S)
-        batches = slices.split(64 if volume.is_cuda else max(8, 2 * torch.get_num_threads()))
-        parts = [PRESETS[self.preset].predict(network, batch.contiguous()) for batch in batches]
-        logits, likeness = map(torch.cat, zip(*parts, strict=True))
-        return Prediction(logits.permute(1, 2, 3, 0), likeness.quantile(0.75))
+        step = 64 if volume.is_cuda else max(8, 2 * torch.get_num_threads())
+        for start in range(0, len(slices), step):
+            part = slice(start, start + step)
+            batch = slices[part].contiguous()
+            prediction = PRESETS[self.preset].predict(network, batch)
+            if start == 0:
+                logits, likeness = (torch.empty(len(slices), *each.shape[1:]) for each in prediction)
+                greys = torch.empty_like(logits[:, 0], dtype=torch.uint8)
+            logits[part], likeness[part], greys[part] = *prediction, to_greys(batch, logits.shape[-1])
+        smooth_across_slices(logits, greys)
+        if (shape := network.prototype.volume_shape) is not None and len(logits) > 1:
+            follow_shape(logits, greys, shape)
+        # Much of a scan may lie beyond what the supports cover, so its most alike slices speak for it.
+        return Prediction(logits.permute(1, 2, 3, 0).to(volume.device), likeness.quantile(0.9))

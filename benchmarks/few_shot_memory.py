@@ -1,0 +1,53 @@
+"""Peak memory of the command with few and many supports, and with a short and a long volume."""
+
+import tempfile
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+from benchmarks.common import argument_parser, print_table, run_python
+
+
+def peak_gb(*arguments: object) -> float:
+    return run_python("-m", "monai_fss", *arguments).peak_gb
+
+
+def with_supports(data: Path, scratch: Path, count: int) -> float:
+    source, support = (data / "isic2017/train").resolve(), scratch / f"support_{count}"
+    for part in ("images", "masks"):
+        (support / part).mkdir(parents=True)
+        for file in sorted((source / part).iterdir())[:count]:
+            (support / part / file.name).symlink_to(file)
+    return peak_gb("fit", support, "--output", support / "prototype.fss")
+
+
+def with_slices(data: Path, scratch: Path, count: int) -> float:
+    """A hippocampus volume is the support for another, enlarged to 256 x 256 x ``count``."""
+    support, query = sorted((data / "hippocampus/images").iterdir())[:2]
+    prototype, volume = scratch / "hippocampus.fss", scratch / f"{count}.nii"
+    if not prototype.exists():
+        for part in ("images", "masks"):
+            (scratch / part).mkdir()
+            (scratch / part / support.name).symlink_to((data / "hippocampus" / part / support.name).resolve())
+        peak_gb("fit", scratch, "--output", prototype)
+    values, shape = np.asarray(nib.load(query).dataobj).astype(np.int16), (256, 256, count)
+    indices = [np.arange(new) * old // new for new, old in zip(shape, values.shape, strict=True)]
+    nib.save(nib.Nifti1Image(values[np.ix_(*indices)], np.eye(4)), volume)
+    return peak_gb("segment", volume, "--support", prototype, "--output", scratch / f"out_{count}")
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--supports", type=int, nargs="*", default=[20, 200])
+    parser.add_argument("--slices", type=int, nargs="*", default=[200, 2000])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        places = options.data, Path(folder)
+        rows = [(f"`fit`, {count:,} supports", with_supports(*places, count)) for count in options.supports]
+        rows += [(f"`segment`, {count:,} slices", with_slices(*places, count)) for count in options.slices]
+    print_table(["command", "peak GB"], rows)
+
+
+if __name__ == "__main__":
+    main()

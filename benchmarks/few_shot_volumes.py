@@ -1,0 +1,70 @@
+"""Volumes: one labelled hippocampus volume teaches the other 19, and two drawn slices teach a CT series its liver.
+
+"Slices alone" is the same prototype without the inferer's steps across slices.
+"""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from benchmarks.common import print_table
+from benchmarks.few_shot_runner import Case, Runner, dsc, each, few_shot_parser
+
+Row = list[object]
+
+
+def slices_alone(runner: Runner, case: Case) -> np.ndarray:
+    """Segment each slice as if it were a picture."""
+    slices = runner.pipeline.predict([{"image": image} for image in case.item["image"].unbind(3)])
+    logits = torch.stack([item["pred"] for item in slices], 3)
+    return runner.pipeline.finish({**case.item, "pred": logits, "likeness": 1.0}).slices
+
+
+def drawn_on(case: Case, slices: Sequence[int]) -> Case:
+    """The case with only some slices of its mask drawn."""
+    return replace(case, mask=case.mask * np.isin(np.arange(len(case.mask)), slices)[:, None, None])
+
+
+def hippocampus(runner: Runner, first: int, drawn: int | None) -> Row:
+    queries = runner.read("hippocampus")
+    support = queries.pop(first)
+    if drawn:
+        labelled = np.flatnonzero(support.mask.any((1, 2)))
+        support = drawn_on(support, [part[len(part) // 2] for part in np.array_split(labelled, drawn)])
+    runner.teach([support])
+    scores = []
+    for case in queries[: runner.options.queries]:
+        (mask,) = runner.segment([case])
+        by_label = [dsc(mask == value, case.mask == value) for value in (1, 2)]
+        scores.append([dsc(slices_alone(runner, case), case.mask), dsc(mask, case.mask), *by_label])
+    return [f"{support.name}, {f'{drawn} slices' if drawn else 'all slices'}", *np.mean(scores, 0)]
+
+
+def liver(runner: Runner) -> Row:
+    (case,) = runner.read("chaos_ct/DICOM_anon", "chaos_ct/Ground")
+    drawn = [2, 7]
+    runner.teach([drawn_on(case, drawn)])
+    masks = slices_alone(runner, case), *runner.segment([case])
+    return [
+        "liver CT, 2 slices, on the other 8",
+        *(dsc(*np.delete([mask, case.mask], drawn, 1)) for mask in masks),
+        "",
+        "",
+    ]
+
+
+def row(job: tuple[int, int | None] | None, options: argparse.Namespace) -> Row:
+    return hippocampus(Runner(options), *job) if job else liver(Runner(options))
+
+
+def main() -> None:
+    options = few_shot_parser(__doc__, draws=4).parse_args()
+    jobs = [*((first, None) for first in range(options.draws)), (0, 5), None]
+    print_table(["support", "slices alone", "DSC, labels merged", "anterior", "posterior"], each(row, jobs, options))
+
+
+if __name__ == "__main__":
+    main()
