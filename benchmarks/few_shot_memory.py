@@ -6,11 +6,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from benchmarks.common import argument_parser, print_table, run_python
-
-
-def peak_gb(*arguments: object) -> float:
-    return run_python("-m", "monai_fss", *arguments).peak_gb
+from benchmarks.common import argument_parser, print_table
+from benchmarks.speed import command
 
 
 def with_supports(data: Path, scratch: Path, count: int) -> float:
@@ -19,7 +16,7 @@ def with_supports(data: Path, scratch: Path, count: int) -> float:
         (support / part).mkdir(parents=True)
         for file in sorted((source / part).iterdir())[:count]:
             (support / part / file.name).symlink_to(file)
-    return peak_gb("fit", support, "--output", support / "prototype.fss")
+    return command("fit", support, "--output", support / "prototype.fss").peak_gb
 
 
 def with_slices(data: Path, scratch: Path, count: int) -> float:
@@ -30,11 +27,11 @@ def with_slices(data: Path, scratch: Path, count: int) -> float:
         for part in ("images", "masks"):
             (scratch / part).mkdir()
             (scratch / part / support.name).symlink_to((data / "hippocampus" / part / support.name).resolve())
-        peak_gb("fit", scratch, "--output", prototype)
+        command("fit", scratch, "--output", prototype)
     values, shape = np.asarray(nib.load(query).dataobj).astype(np.int16), (256, 256, count)
     indices = [np.arange(new) * old // new for new, old in zip(shape, values.shape, strict=True)]
     nib.save(nib.Nifti1Image(values[np.ix_(*indices)], np.eye(4)), volume)
-    return peak_gb("segment", volume, "--support", prototype, "--output", scratch / f"out_{count}")
+    return command("segment", volume, "--support", prototype, "--output", scratch / f"out_{count}").peak_gb
 
 
 def main() -> None:

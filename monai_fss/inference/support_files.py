@@ -48,11 +48,13 @@ def list_folder(folder: Path, labels: Mapping[int, str] | None = None) -> Listed
         raise InputError(f"{folder}: has both {masks.name}/ and {boxes.name}; keep one")
     listing = find_images(parts.get("images", folder), exclude=[masks] if masks else [])
     images = listing.sources
-    if masks or listing.passed_over["PH² lesion mask"]:
-        return _with_masks(images, masks or folder)
+    if masks:
+        return _with_masks(images, masks)
     if boxes:
         boxes_of, names = read_boxes(boxes, images, labels)
         return Listed({image.name: partial(load_sample, image, None, boxes_of[image]) for image in images}, names)
+    if any(re.search("mask|SEG|segmentation", kind) for kind in listing.passed_over):
+        return _with_masks(images, folder)  # as in PH², ISIC's downloads, or DICOM files beside their segmentations
     _refuse_misplaced_labels(folder, parts, images)
     return Listed({image.name: partial(load_sample, image) for image in images})
 

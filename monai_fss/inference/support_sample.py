@@ -1,6 +1,7 @@
 """One support, cut down to what a prototype learns from it."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 
 from monai_fss.data.reading import Scan
 from monai_fss.errors import InputError
-from monai_fss.inference.support_labels import UNNAMED, Values
+from monai_fss.inference.support_labels import MAX_VALUE, UNNAMED, Values
 from monai_fss.inference.volume_shape import SHAPE_GRID
 from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.transforms.loading import load_scan
@@ -80,20 +81,37 @@ def _masked(scan: Scan, mask: np.ndarray) -> Sample:
     mask = mask[None] if mask.ndim == 2 else mask
     if mask.shape != tuple(scan.geometry.shape):
         raise InputError(f"the mask's shape is {mask.shape}, and its image's is {tuple(scan.geometry.shape)}")
+    if mask.dtype.kind not in "biu" or mask.min() < 0 or mask.max() > MAX_VALUE:
+        raise InputError(f"a mask must hold integers from 0 to {MAX_VALUE}")
     has_object = mask.any(axis=(1, 2))
     drawn, empty = np.flatnonzero(has_object), np.flatnonzero(~has_object)
     # Nothing that is worth segmenting in a volume is one slice thick, so a lone slice counts as drawn too.
     sparse = len(empty) > 0 and (len(drawn) == 1 or bool((np.diff(drawn) > 1).any()))
-    slices = np.union1d(_spread(drawn, OBJECT_SLICES), _spread(empty, 0 if sparse else BACKGROUND_SLICES))
+    slices = np.union1d(_of_every_label(mask, drawn), _spread(empty, 0 if sparse else BACKGROUND_SLICES))
     masks = _nearest(mask, slices, SUPPORT_SIZE).astype(np.uint16)
-    values = tuple(np.flatnonzero(np.bincount(masks.ravel())[1:]) + 1)
     whole, note = None, ""
     if sparse:
         note = f"{len(drawn)} of its {len(mask)} slices are drawn, and the others are taken as not labelled"
     elif len(mask) > 1:
         note = f"labelled on {len(drawn)} of its {len(mask)} slices, and the others are taken as background"
         whole = _nearest(mask, _centres(len(mask), 2 * SHAPE_GRID), 2 * SHAPE_GRID).astype(np.uint16)
-    return Sample(_squash(scan, slices), masks, values=tuple(map(int, values)), whole=whole, note=note)
+    return Sample(_squash(scan, slices), masks, values=_values(masks), whole=whole, note=note)
+
+
+def _values(mask: np.ndarray) -> Values:
+    return tuple((np.flatnonzero(np.bincount(mask.ravel().astype(np.uint16))[1:]) + 1).tolist())
+
+
+def _of_every_label(mask: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """The labels share the slices out, or a small one could fall between those of a large one."""
+    if len(drawn) <= OBJECT_SLICES:
+        return drawn
+    slices_of = defaultdict(list)
+    for index in drawn:
+        for value in _values(mask[index]):
+            slices_of[value].append(index)
+    each = max(OBJECT_SLICES // len(slices_of), 2)
+    return np.concatenate([_spread(np.array(slices), each) for slices in slices_of.values()])
 
 
 def _boxed(scan: Scan, boxes: Sequence) -> Sample:

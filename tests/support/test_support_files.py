@@ -35,6 +35,29 @@ def test_images_beside_a_masks_folder_need_no_images_folder(toy, folder):
     assert load_support(toy(), folder).fingerprint == expected
 
 
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("ISIC_000000{}.jpg", "ISIC_000000{}_segmentation.png"),
+        ("trainx/IMD00{}.bmp", "trainy/IMD00{}_lesion.bmp"),
+    ],
+)
+def test_masks_in_a_publishers_layout_are_used(toy, folder, tmp_path_factory, image, mask):
+    other = tmp_path_factory.mktemp("publisher")
+    for number, name in enumerate("ab"):
+        for old, new in ((f"images/{name}.png", image), (f"masks/{name}_mask.png", mask)):
+            (other / new).parent.mkdir(exist_ok=True)
+            Image.open(folder / old).save(other / new.format(number))
+    assert load_support(toy(), other).notes[0] == "Supports: 2 with a mask."
+
+
+def test_masks_one_folder_down_are_not_ignored(toy, folder):
+    (folder / "train").mkdir()
+    for part in ("images", "masks"):
+        (folder / part).rename(folder / "train" / part)
+    assert load_support(toy(), folder).notes[0] == "Supports: 2 with a mask."
+
+
 def blank(size):
     return Image.new("L", size)
 

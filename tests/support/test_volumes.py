@@ -55,6 +55,12 @@ def test_a_deep_volume_gives_a_bounded_number_of_slices():
     assert (shown.sum(), (~shown).sum()) == (OBJECT_SLICES, BACKGROUND_SLICES)
 
 
+def test_a_thin_label_in_a_deep_volume_is_not_skipped():
+    mask = np.ones((400, 8, 8), np.uint8)
+    mask[7, :2] = 2
+    assert make_sample(Scan(mask[..., None], Geometry(mask.shape, is_volume=True)), mask).values == (1, 2)
+
+
 @pytest.mark.parametrize("alike", [True, False])
 def test_smoothing_is_a_convolution_between_alike_slices_and_leaves_unrelated_ones(alike):
     generator = torch.Generator().manual_seed(0)
