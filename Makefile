@@ -8,9 +8,9 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 # make demo [IMAGES=folder] [OUT=folder]
 demo: .venv/core.done
 ifdef IMAGES
-	$(BIN)/monai-fss segment "$$IMAGES" --output "$${OUT:-runs/$$(basename "$$IMAGES")}"
+	@$(BIN)/monai-fss segment "$$IMAGES" --output "$${OUT:-runs/$$(basename "$$IMAGES")}"
 else
-	$(BIN)/monai-fss demo --output "$${OUT:-runs/demo}"
+	@$(BIN)/monai-fss demo --output "$${OUT:-runs/demo}"
 endif
 
 test: .venv/dev.done .venv/label.done
