@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-import torch
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
 
 REVIEW_BELOW = 0.7
 UNLIKE_BELOW = 0.5
@@ -17,11 +19,11 @@ class Assessment:
     unlike: bool
 
 
-def assess(logits: torch.Tensor, likeness: float) -> Assessment:
+def assess(logits: ArrayLike, likeness: float) -> Assessment:
     """Judge one result from its logits, (L, s, s) or (L, s, s, D), and the image's likeness to the support."""
-    probability = logits.as_subclass(torch.Tensor).float().sigmoid().sum(0).clamp(max=1)
+    probability = expit(np.asarray(logits, dtype=np.float32)).sum(0).clip(max=1)
     mask = probability > 0.5
-    confidence = float(2 * probability[mask].sum() / (probability.sum() + mask.sum()).clamp(min=1e-6))
+    confidence = float(2 * probability[mask].sum() / max(probability.sum() + mask.sum(), 1e-6))
     unlike = bool(likeness < UNLIKE_BELOW)
     reasons = {
         "the image is unlike the support": unlike,

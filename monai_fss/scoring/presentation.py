@@ -152,7 +152,7 @@ def _group_rows(summary: Summary) -> dict[str, _Rows]:
 def _tables(summary: Summary) -> Iterator[Table]:
     def table(title: str, caption: str, keys: list[str], rows: _Rows) -> Table:
         columns = [*keys[: len(rows[0][0])], "images", *(_heading(metric, summary) for metric in summary["means"])]
-        cells = []
+        cells: list[list[str | tuple[str, str]]] = []
         for names, estimates in rows:
             figures = [_cell(each, 1 if "hd95" in metric else 3) for metric, each in estimates.items()]
             cells.append([*names, str(estimates["dsc"]["n"]), *figures])
