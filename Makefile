@@ -34,6 +34,6 @@ $(BIN)/python:
 	$(INSTALL) --editable ".[dev]"
 	touch $@
 
-.venv/label.done: .venv/core.done monai_fss/label/install.py
+.venv/label.done: .venv/core.done monai_fss/label/compat.py
 	PIP_CONSTRAINT=constraints.txt $(BIN)/python -m monai_fss.label.install
 	touch $@

@@ -62,15 +62,20 @@ class FewShotApp(MONAILabelApp):
         return {name: ProposalTask(*model, self.learner, self._scratch) for name, model in models.items()}
 
     def init_strategies(self) -> dict[str, Strategy]:
-        return {  # Slicer starts with the first
+        return {  # the first is Slicer's default
+            "random": NextSample("Any unlabelled image", RandomOrder()),
             "representative": NextSample(
                 "The image most like others that no label resembles", RepresentativeOrder(self.learner.pipeline)
             ),
-            "random": NextSample("Any unlabelled image", RandomOrder()),
         }
 
     def init_trainers(self) -> dict[str, TrainTask]:
         return {"proposal": FineTuneTask(self.learner)}
+
+    def info(self) -> dict[str, Any]:
+        """Viewers ask for this when training ends, which brings the tuned decoder into the prototype's file."""
+        self._update()
+        return super().info()
 
     def infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
         task = _named("model", request.get("model"), self._infers)
@@ -126,8 +131,7 @@ class FewShotApp(MONAILabelApp):
         self.save()
 
     def on_save_label(self, image_id: str, label_id: str) -> None:
-        with self._lock:
-            self._update()
+        self._update()
 
     def model_file(self, model: str, validate: bool = True) -> str | None:
         """The prototype, as of now."""
@@ -148,11 +152,12 @@ class FewShotApp(MONAILabelApp):
                 self._saving.cancel()
 
     def _update(self) -> None:
-        if self.learner.update() and self._server_mode:
-            if self._saving:
-                self._saving.cancel()
-            self._saving = threading.Timer(SAVE_AFTER_SECONDS, self.save)
-            self._saving.start()
+        with self._lock:
+            if self.learner.update() and self._server_mode:
+                if self._saving:
+                    self._saving.cancel()
+                self._saving = threading.Timer(SAVE_AFTER_SECONDS, self.save)
+                self._saving.start()
 
     def _upload(self, image: object) -> Source | None:
         """MONAI Label passes an uploaded file as a path. Any other path on this machine is not a client's to read."""

@@ -78,7 +78,7 @@ def _bumps(features: np.ndarray, cells: tuple[np.ndarray, ...], sides: np.ndarra
         squares = (others.T - centre).T ** 2
         return NEAR_WEIGHT * np.exp(-squares[:3].sum(axis=0)) + np.exp(-squares[3:].sum(axis=0))
 
-    clicked = features[:, *cells]
+    clicked = np.stack([feature[cells] for feature in features])
     gram = np.outer(sides, sides) * [likeness(centre, clicked) for centre in clicked.T]
     root = linalg.cholesky(gram + 0.01 * np.eye(len(sides)))  # the ridge settles clicks that contradict each other
     heights = sides * optimize.nnls(root, linalg.solve_triangular(root, lack, trans="T"))[0]
@@ -110,7 +110,7 @@ def _depth(mask: np.ndarray, step: np.ndarray) -> np.ndarray:
 
 def _colour(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """(3, D, h, w), smoothed against hair and speckle, in units of the image's own spread."""
-    slices = F.adaptive_avg_pool2d(torch.from_numpy(pixels).permute(3, 0, 1, 2) / 255, list(shape[1:]))
+    slices = F.adaptive_avg_pool2d(torch.from_numpy(pixels).permute(3, 0, 1, 2) / 255, (shape[1], shape[2]))
     colour = ndimage.gaussian_filter(slices.expand(3, -1, -1, -1).numpy(), 1, axes=(2, 3))
     return colour / (np.sqrt(colour.var(axis=(1, 2, 3)).sum()) + 0.02)
 

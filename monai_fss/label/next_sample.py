@@ -44,10 +44,11 @@ class RepresentativeOrder(RandomOrder):
     def choose(self, candidates: Sequence[Source], labelled: Sequence[Source]) -> Source:
         room = POOL - sum(source in self._looks for source in candidates)
         self._look_at(self._unseen(labelled, NEW_IMAGES // 4) + self._unseen(candidates, min(NEW_IMAGES, room)))
-        pool, done = ([one for one in group if self._looks.get(one) is not None] for group in (candidates, labelled))
+        looks = {source: look for source, look in self._looks.items() if look is not None}
+        pool, done = ([source for source in group if source in looks] for group in (candidates, labelled))
         if len(pool) < 3:
             return super().choose(candidates, labelled)
-        return pool[most_representative(np.stack([self._looks[source] for source in pool + done]), len(pool))]
+        return pool[most_representative(np.stack([looks[source] for source in pool + done]), len(pool))]
 
     def _unseen(self, sources: Sequence[Source], count: int) -> list[Source]:
         unseen = [source for source in sources if source not in self._looks]
@@ -71,8 +72,11 @@ class RepresentativeOrder(RandomOrder):
 
 
 def most_representative(looks: np.ndarray, unlabelled: int) -> int:
-    """Of (N, C) descriptions, of which the first are ``unlabelled``, the one that brings the labelled set's mean
-    likeness to each image closest to the whole pool's: one step of kernel herding.
+    """One step of kernel herding: the row whose label would make the labelled rows most like all of them.
+
+    Args:
+        looks: (N, C) descriptions of images.
+        unlabelled: how many of the first rows have no label.
     """
     squares = (looks**2).sum(axis=1)
     distances = squares[:unlabelled, None] + squares - 2 * looks[:unlabelled] @ looks.T

@@ -17,6 +17,7 @@ from monai_fss.data.writing import write_mask
 from monai_fss.errors import InputError
 
 MASK_SUFFIXES = (".nrrd", ".nii.gz", ".nii", ".png")
+_AS_THEY_ARE = {1: "", 2: ""}  # unless it is told of several labels, `write_mask` may turn a PNG's 1 into 255
 
 
 def write_view(source: Source, stem: Path) -> Path:
@@ -44,9 +45,6 @@ def write_file(mask: np.ndarray, geometry: Geometry, path: Path, compress: bool 
         _write_nrrd(geometry.to_source(mask), geometry, path, compress)
     else:  # A series with uneven gaps is drawn on, and so stored on, the even grid that `write_view` gives it.
         write_mask(mask, replace(geometry, evenly_spaced=True), path, labels=_AS_THEY_ARE)
-
-
-_AS_THEY_ARE = {1: "", 2: ""}  # with one label, `write_mask` would turn a PNG's only value into 255
 
 
 def contours(mask: np.ndarray, labels: Mapping[int, str]) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ import sysconfig
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.metadata import version
+from pathlib import Path
 
 import jwt
 import numpy as np
@@ -17,6 +18,7 @@ import requests
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+import monai_fss
 from benchmarks.label_server import label_command, running
 from monai_fss import Segmenter
 from monai_fss.cli import main
@@ -95,6 +97,17 @@ def test_a_server_that_cannot_start_says_why_in_one_line(tmp_path, options, caus
         command = [sys.executable, *label_command(tmp_path, "--port", taken.getsockname()[1], *options)]
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     assert done.returncode and len(done.stderr.splitlines()) == 1 and cause in done.stderr
+
+
+def test_without_monai_label_it_says_how_to_install_it(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("monai_fss.label.compat.find_spec", lambda name: None)
+    assert main(["label", str(tmp_path)]) != 0
+    assert "-m monai_fss.label.install" in capsys.readouterr().err
+
+
+def test_only_the_label_package_imports_monai_label():
+    package = Path(monai_fss.__file__).parent
+    assert {path.parent.name for path in package.rglob("*.py") if "monailabel" in path.read_text()} == {"label"}
 
 
 def test_the_installer_holds_every_package_at_its_version_or_above():
