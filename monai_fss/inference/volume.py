@@ -12,9 +12,9 @@ ALIKE_SLICES = (0.3, 0.7)  # the correlations between which a neighbour's vote g
 GOOD_FIT = (0.6, 0.8)  # and the cosines between which the shape's does
 SLICES_AT_ONCE = 64
 GREY_BINS = 24
-GREY_WEIGHT = 0.24
-SHAPE_WEIGHT = 1.0
-OUTLINE = 0.45
+GREY_WEIGHT = 0.35
+FAINTEST = 0.1
+OUTLINE = 0.4
 MOST_CHANGE = 4.0
 
 
@@ -44,13 +44,13 @@ def follow_shape(logits: Tensor, greys: Tensor, shape: Tensor) -> None:
     # From another person's scan the network sees too little of the object, so it is judged against its own peak.
     floor = found[found < 0].median()
     peak = blur(F.adaptive_avg_pool3d(found[None], SHAPE_GRID)).max().clamp(min=0)
-    placed = place(shape, ((found - floor) / (peak - floor) - 0.2).clamp(0, 1))
+    placed = place(shape, ((found - floor) / (peak - floor) - FAINTEST).clamp(0, 1))
     trust = float(_ramp(torch.tensor(placed.fit), *GOOD_FIT))
     if not trust:
         return
 
     def agreed(found: Tensor, outline: Tensor) -> Tensor:
-        return found - floor + (peak - floor) * (SHAPE_WEIGHT * outline.sum(1) - (1 + SHAPE_WEIGHT) * OUTLINE)
+        return found - floor + (peak - floor) * (outline.sum(1) - 2 * OUTLINE)
 
     by_grey = _grey_odds(greys[some], agreed(found, placed.on_slices(depths[some], size)) > 0)
     for start in range(0, len(logits), SLICES_AT_ONCE):
