@@ -1,13 +1,27 @@
-"""How far a result can be trusted when there is no truth to compare it with."""
+"""How far a result can be trusted when there is no truth to compare it with.
 
+A right mask stays much the same when it is drawn again in another way. The confidence weighs three such agreements.
+All of it is NumPy and Pillow, which run beside the network in other threads without taking its cores.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
+from PIL import Image
+from scipy import ndimage
+from scipy.special import expit, logit
 
-REVIEW_BELOW = 0.7
+REVIEW_BELOW = 0.75
 UNLIKE_BELOW = 0.5
+# The logit of the DSC, from those of `agreements`. `python -m benchmarks.confidence --calibrate` fits these.
+INTERCEPT, WEIGHTS = -1.96, (0.17, 0.73, 0.73)
+
+SHARPNESS = 4.0  # takes the background's many small probabilities out of the soft mask
+STRICTNESS = 0.25  # of the mask's mean logit
+BAND = 0.05  # of the image's side: how far from the outline colours are compared
+MOST_SLICES = 32
 
 
 @dataclass(frozen=True)
@@ -19,18 +33,74 @@ class Assessment:
     unlike: bool
 
 
-def assess(logits: ArrayLike, likeness: float) -> Assessment:
-    """Judge one result from its logits, (L, s, s) or (L, s, s, D), and the image's likeness to the support."""
-    probability = expit(np.asarray(logits, dtype=np.float32)).sum(0).clip(max=1)
-    mask = probability > 0.5
-    confidence = float(2 * probability[mask].sum() / max(probability.sum() + mask.sum(), 1e-6))
-    unlike = bool(likeness < UNLIKE_BELOW)
+def assess(
+    logits: ArrayLike, likeness: float, pixels: np.ndarray, mask: np.ndarray, values: Sequence[int]
+) -> Assessment:
+    """Judge one result. An empty mask has confidence 0, and an image unlike the support loses up to half of its own.
+
+    Args:
+        logits: (L, s, s) or (L, s, s, D), before clean-up.
+        likeness: of the image to the support.
+        pixels: uint8 (D, S, S, C), as the network saw them.
+        mask: (D, H, W), the finished mask.
+        values: the mask's value for each of the L labels.
+    """
+    found, unlike = bool(mask.any()), likeness < UNLIKE_BELOW
+    cues = agreements(logits, pixels, mask, values)
+    expected = float(expit(INTERCEPT + cues @ WEIGHTS).mean()) if len(cues) else 0.0
     reasons = {
         "the image is unlike the support": unlike,
-        "no object was found": not mask.any(),
-        "the outline is uncertain": bool(mask.any()) and confidence < REVIEW_BELOW,
+        "no object was found": not found,
+        "the outline is uncertain": found and expected < REVIEW_BELOW,
     }
-    return Assessment(confidence, "; ".join(text for text, holds in reasons.items() if holds) or None, unlike)
+    reason = "; ".join(text for text, holds in reasons.items() if holds) or None
+    return Assessment(expected * min(1 + likeness - UNLIKE_BELOW, 1), reason, unlike)
+
+
+def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
+    """(labels found, 3): the logit of the mask's DSC with its soft self, with a stricter cut, and with colour's cut.
+
+    The arguments are those of `assess`. A volume is judged on evenly spread slices of those that hold an object.
+    """
+    shown = np.flatnonzero([plane.any() for plane in mask])
+    if not len(shown):
+        return np.empty((0, 3))
+    shown = shown[:: -(-len(shown) // MOST_SLICES)]
+    logits = np.asarray(logits)
+    planes = np.moveaxis(logits.reshape(*logits.shape[:3], -1)[..., shown], -1, 1)  # (L, slices, s, s)
+    size = planes.shape[:1:-1]
+    small = np.array([_resized(mask[index], size, Image.Resampling.NEAREST)[..., 0] for index in shown])
+    colours = np.array([_resized(pixels[index], size, Image.Resampling.BOX) for index in shown], np.float32)
+
+    dscs = []
+    for plane, value in zip(planes, values, strict=True):
+        region = small == value if len(values) > 1 else small != 0
+        if region.any():
+            rivals = expit(SHARPNESS * plane), plane > STRICTNESS * plane[region].mean(), _by_colour(region, colours)
+            dscs.append([2 * rival[region].sum() / (rival.sum() + np.count_nonzero(region)) for rival in rivals])
+    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, 3)
+
+
+def _resized(picture: np.ndarray, size: tuple[int, ...], method: Image.Resampling) -> np.ndarray:
+    image = Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
+    return np.atleast_3d(image.resize((size[0], size[1]), method))
+
+
+def _by_colour(region: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    """The (slices, s, s) region drawn again: pixels near it that look more like its rim than like its surroundings."""
+    width = 2 * round(BAND * region.shape[-1]) + 1
+    near, near_outside = (ndimage.maximum_filter(side, width, axes=(1, 2)) for side in (region, ~region))
+    rim, surroundings = region & near_outside, near & ~region
+    if not surroundings.any():  # It fills the image, so no edge speaks for it.
+        return np.zeros_like(region)
+
+    def mean_colour(part: np.ndarray) -> np.ndarray:
+        return part.ravel().astype(np.float32) @ colours.reshape(part.size, -1) / np.float32(np.count_nonzero(part))
+
+    outside = mean_colour(surroundings)
+    direction = mean_colour(region) - outside
+    shade = (colours.reshape(region.size, -1) @ direction).reshape(region.shape)
+    return near & (shade > (mean_colour(rim) + outside) @ direction / 2)
 
 
 def support_advice(unlike_count: int, total: int, built_in: bool) -> str | None:

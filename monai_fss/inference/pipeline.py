@@ -18,6 +18,7 @@ from monai_fss.inference.bundle import build, open_bundle
 from monai_fss.inference.confidence import assess
 from monai_fss.inference.support import SupportSet
 from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.transforms.loading import to_pixels
 
 Item = dict[str, Any]
 
@@ -103,9 +104,11 @@ class Pipeline:
         """Turn a predicted item into a mask on its source."""
         with unwrapped_errors():
             restored = self.postprocessing(item)["pred"]
-        geometry, assessment = item["geometry"], assess(item["pred"], item["likeness"])
+        geometry = item["geometry"]
+        slices = geometry.from_source(np.asarray(restored)[0])
+        assessment = assess(item["pred"], item["likeness"], to_pixels(item["image"]), slices, list(self.support.labels))
         return Result(
-            slices=geometry.from_source(np.asarray(restored)[0]),
+            slices=slices,
             confidence=assessment.confidence,
             message=assessment.reason or "",
             unlike=assessment.unlike,
