@@ -86,11 +86,10 @@ class Bench:
         self.peaks["`monai-fss segment`, 20 SIIM-ISIC DICOM files"] = self._segment(copies).peak_gb
 
     def volumes(self) -> Timings:
-        series, liver = self.data / "chaos_ct" / "DICOM_anon", self.data / "chaos_ct" / "Ground"
         scans = self._new()
         for index in range(6):
-            shutil.copytree(series, scans / str(index))
-        yield "CT series, 512 px, for each slice", self._over_folder(scans, support=[(series, liver)])
+            shutil.copytree(self.data / "chaos_ct" / "DICOM_anon", scans / str(index))
+        yield "CT series, 512 px, for each slice", self._over_folder(scans)
         support, *others = self._pairs("hippocampus")[:4]
         scans = self._copies(3, [image for image, _ in others])
         yield "MR volumes, two labels, for each slice", self._over_folder(scans, support=[support])
