@@ -23,6 +23,28 @@ def resize(maps: Tensor, size: list[int]) -> Tensor:
     return F.interpolate(maps, size=size, mode="bilinear", align_corners=False)
 
 
+class DilatedDepthwise(nn.Conv2d):
+    """A dilated depth-wise convolution that keeps its input's size."""
+
+    def __init__(self, channels: int, kernel_size: int, rate: int) -> None:
+        super().__init__(
+            channels, channels, kernel_size, padding=kernel_size // 2 * rate, dilation=rate, groups=channels
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or input.is_cuda:
+            return super().forward(input)
+        # torch's CPU gradient is several times quicker with no dilation, so convolve each interleaved grid on its own.
+        (batch, channels, height, width), rate, side = input.shape, self.dilation[0], self.kernel_size[0]
+        padded = F.pad(input, (0, -width % rate, 0, -height % rate))
+        rows, columns = padded.shape[2] // rate, padded.shape[3] // rate
+        grids = padded.unflatten(3, (columns, rate)).unflatten(2, (rows, rate)).permute(0, 3, 5, 2, 4, 1)
+        grids = grids.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
+        grids = F.conv2d(grids, self.weight, self.bias, padding=side // 2, groups=channels)
+        joined = grids.unflatten(0, (batch, rate, rate)).permute(0, 4, 1, 5, 2, 3).reshape(batch, *padded.shape[2:], -1)
+        return joined.permute(0, 3, 1, 2)[..., :height, :width]
+
+
 class ConcatFusion(nn.Module):
     """F(prototype, query) for inputs of unlike kinds: a 1 x 1 convolution over both."""
 
@@ -81,7 +103,7 @@ class CLKA(nn.Module):
         self.attend = (
             nn.Sequential(
                 nn.Conv2d(channels, channels, 5, padding=2, groups=channels),
-                nn.Conv2d(channels, channels, 7, padding=9, dilation=3, groups=channels),
+                DilatedDepthwise(channels, 7, rate=3),
                 nn.Conv2d(channels, channels, 1),
             )
             if attention

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.sums import CELLS, SupportSums
+from monai_fss.networks.sums import CELLS, SupportSums, hypercolumns
 
 LEVELS = 4
 RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level
@@ -20,7 +20,7 @@ MANY_SUPPORTS = 20  # the decoder is trained up to this many, and takes more for
 MAIN_PENALTY = 0.09 / 256
 LEVEL_PENALTY = 0.3 / 256
 SINGLE_SHARE = 0.8
-ALIKE_COSINE = 0.6
+MIN_LOOKS = 200
 
 
 class Prototype(nn.Module):
@@ -37,7 +37,8 @@ class Prototype(nn.Module):
     readout: Tensor  # (L, READOUTS, D)
     offset: Tensor  # (L, READOUTS)
     context: Tensor  # (L, CONTEXT): how few the supports were, how much of them the label covered, how many lacked it
-    centre: Tensor  # (D,) the supports' mean direction in the last level
+    centre: Tensor  # (C,) the supports' mean direction in the last level
+    whitening: Tensor  # (C, C) gives an image's way from the centre a length under 1 if it is like the supports
     single_object: Tensor  # (L,) whether the supports' masks were one piece with no hole
     volume_shape: Tensor | None = None  # (L, G, G, G) mean shape in fully labelled support volumes
 
@@ -47,7 +48,8 @@ class Prototype(nn.Module):
         self.register_buffer("readout", torch.zeros(labels, READOUTS, size))
         self.register_buffer("offset", -torch.ones(labels, READOUTS))
         self.register_buffer("context", torch.zeros(labels, CONTEXT))
-        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("centre", torch.zeros(channels[-1]))
+        self.register_buffer("whitening", 2 * torch.eye(channels[-1]))
         self.register_buffer("single_object", torch.zeros(labels, dtype=torch.bool))
         shapes = {"weight": (), "x": (size,), "y": (labels, CELLS**2), "xy": (labels, CELLS**2, size)}
         for name, shape in {**shapes, "present": (labels,), "single": (labels,)}.items():
@@ -81,8 +83,27 @@ class Prototype(nn.Module):
 
     def likeness(self, tokens: Tensor) -> Tensor:
         """Return how like the supports each image is, (B,) in [0, 1]. Under 0.5 is unlike."""
-        last = tokens.mean(1) * (self.centre != 0)
-        return torch.sigmoid(20 * (F.normalize(last, dim=1) @ self.centre - ALIKE_COSINE))
+        look = F.normalize(tokens[:, :, -self.centre.shape[0] :].mean(1), dim=1)
+        return torch.sigmoid(20 * (1 - F.linear(look - self.centre, self.whitening).square().sum(1).sqrt()))
+
+    def fit_likeness(self, looks: Tensor) -> None:
+        """Judge likeness by the spread of many images' (N, C) `overall_look`, which the sums do not hold."""
+        if len(looks) < MIN_LOOKS:
+            return
+
+        def fit(known: Tensor) -> tuple[Tensor, Tensor]:
+            spread = known.T.cov()
+            spread.diagonal().add_(0.1 * spread.diagonal().mean())
+            return known.mean(0), torch.linalg.inv(torch.linalg.cholesky(spread))
+
+        centre, whitening = fit(looks[0::2])
+        reach = F.linear(looks[1::2] - centre, whitening).norm(dim=1).quantile(0.99)  # on images that it has not seen
+        self.centre, self.whitening = centre, (whitening / reach).contiguous()
+
+
+def overall_look(levels: Sequence[Tensor]) -> Tensor:
+    """Return the (B, C) direction of each image's mean token in the last level."""
+    return F.normalize(hypercolumns(levels)[:, :, -levels[-1].shape[1] :].mean(1), dim=1)
 
 
 def _solve(sums: SupportSums) -> dict[str, Tensor]:
@@ -112,12 +133,13 @@ def _solve(sums: SupportSums) -> dict[str, Tensor]:
     mean_target = 2 * torch.cat([mean_y, area[:, None].expand(-1, LEVELS)], 1) - 1
     offset[:, :RIDGES] = mean_target.float() - readout[:, :RIDGES] @ mean_x.float()
     context = [torch.full_like(area, 1 / min(max(count, 1), MANY_SUPPORTS)), area, 1 - sums.present / count]
-    centre = torch.zeros_like(mean_x)
-    centre[edges[-2] :] = F.normalize(mean_x[edges[-2] :], dim=0)
+    centre = F.normalize(mean_x[edges[-2] :], dim=0).float()
+    alike_cosine = 0.58 - 0.2 / math.sqrt(max(count, 1))  # few supports lie far from the middle of their kind
     return {
         "readout": readout,
         "offset": offset,
         "context": torch.stack(context, 1).clamp(min=0).sqrt().float(),
-        "centre": centre.float(),
+        "centre": centre,
+        "whitening": torch.eye(len(centre), device=centre.device) / math.sqrt(2 - 2 * alike_cosine),
         "single_object": (sums.single >= SINGLE_SHARE * sums.present) & (sums.present > 1e-6),
     }

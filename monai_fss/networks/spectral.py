@@ -21,7 +21,6 @@ RIM_REACH = 5  # an object this near the view's edge was stopped by the rim, not
 MIN_SOLIDITY = 0.9
 LENS_SOLIDITY = 0.97
 MIN_STABILITY = 0.4  # the object's area cut a little higher, over its area cut a little lower
-BOX_STEPS = 4  # a box is a start so near the answer that more steps only eat into the object
 RIM_WEIGHT = 4  # of the edges that tie the rim together, as a multiple of all other edges
 
 
@@ -112,18 +111,14 @@ class SpectralPartition(nn.Module):
         return affinity * torch.exp(-3 * distance / (share @ distance @ share.transpose(1, 2)).clamp(min=1e-3))
 
     @torch.no_grad()
-    def forward(self, levels: Sequence[Tensor], images: Tensor, region: Tensor | None = None) -> Partition:
-        """Cut (B, 1 or 3, S, S) ``images``, whose features are ``levels``. ``region``, (B, S, S), bounds the object."""
+    def forward(self, levels: Sequence[Tensor], images: Tensor) -> Partition:
+        """Cut (B, 1 or 3, S, S) ``images``, whose features are ``levels``."""
         with torch.autocast(images.device.type, enabled=False):
             small = F.adaptive_avg_pool2d(unit_rgb(images), WORKING_SIZE)
             levels = [level.float() for level in levels]
-            fiedler, soft, doubtful = (
-                self._paper_cut(levels, small) if self.rule == "paper" else self._default_cut(levels, small, region)
-            )
+            fiedler, soft, doubtful = (self._paper_cut if self.rule == "paper" else self._default_cut)(levels, small)
             blank = (small.amax((2, 3)) - small.amin((2, 3))).amax(1) < 2 / 255
             mask = (resize(soft[:, None], list(images.shape[2:]))[:, 0] > 0) & ~blank[:, None, None]
-        if region is not None:
-            mask &= region.bool()
         return Partition(fiedler * ~blank[:, None, None], mask, mask_boxes(mask), doubtful | ~mask.flatten(1).any(1))
 
     def _paper_cut(self, levels: Sequence[Tensor], small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -132,24 +127,21 @@ class SpectralPartition(nn.Module):
         fiedler = torch.where(larger[:, None], -fiedler, fiedler).view(-1, self.grid, self.grid)
         return fiedler, fiedler, torch.zeros_like(larger)
 
-    def _default_cut(
-        self, levels: Sequence[Tensor], small: Tensor, region: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        inside = _pool(torch.ones_like(small[:, 0]) if region is None else region, WORKING_SIZE) > 0
+    def _default_cut(self, levels: Sequence[Tensor], small: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         lab = rgb2lab(small.cpu().numpy(), channel_axis=1)
         views = np.stack([field_of_view(image[0]) for image in lab])
         colour = F.adaptive_avg_pool2d(torch.from_numpy(lab).to(small), self.grid).flatten(2).transpose(1, 2)
         view = _pool(torch.from_numpy(views).to(small), self.grid) > 0.5
-        rim = _rim(view, _pool(inside, self.grid) > 0).flatten(1).float()
+        rim = _rim(view).flatten(1).float()
         view = view.flatten(1).float()
         affinity = tie_rim(self.affinity(levels[-1:], colour, view), rim)
         degree = affinity.sum(2)
-        height = fiedler_vector(affinity, view - rim, self.steps if region is None else BOX_STEPS)
+        height = fiedler_vector(affinity, view - rim, self.steps)
         height = height * torch.where(degree > 0, degree.rsqrt(), 0)
         height = F.normalize(height.clamp(min=0), p=torch.inf, dim=1)
         fiedler = ((height - 0.5) * view).view(-1, self.grid, self.grid)
         fields = resize(fiedler[:, None], [WORKING_SIZE, WORKING_SIZE])[:, 0].cpu().numpy()
-        masks = np.stack(list(map(_central_piece, (fields > 0) & views, inside.cpu().numpy())))
+        masks = np.stack(list(map(_central_piece, (fields > 0) & views)))
         soft = F.avg_pool2d(torch.from_numpy(masks).to(small), 3, 1, 1, count_include_pad=False) - 0.5
         vague = (height > 0.65).sum(1) < MIN_STABILITY * (height > 0.35).sum(1)
         return fiedler, soft, vague | vague.new_tensor(list(map(is_doubtful, masks, views)))
@@ -163,20 +155,17 @@ def _solidity(mask: np.ndarray) -> float:
     return 1.0 if mask.all() else mask.sum() / convex_hull_image(mask).sum()
 
 
-def _rim(view: Tensor, inside: Tensor) -> Tensor:
-    """Return the (B, g, g) nodes taken for background: those outside the box and, if they are few, the view's edge."""
-    edge = view & (F.max_pool2d(F.pad((~view).float(), (1, 1, 1, 1), value=1), 3, 1) > 0)
-    outside = view & ~inside
-    return outside | edge & (outside.sum((1, 2), keepdim=True) < edge.sum((1, 2), keepdim=True))
+def _rim(view: Tensor) -> Tensor:
+    """Return the (B, g, g) nodes at the edge of the view, which are taken for background."""
+    return view & (F.max_pool2d(F.pad((~view).float(), (1, 1, 1, 1), value=1), 3, 1) > 0)
 
 
-def _central_piece(side: np.ndarray, inside: np.ndarray) -> np.ndarray:
-    """Return the large piece of a side that lies nearest the middle of ``inside``, with its holes filled."""
-    pieces, count = ndimage.label(side & inside)
+def _central_piece(side: np.ndarray) -> np.ndarray:
+    """Return the large piece of a side that lies nearest the middle, with its holes filled."""
+    pieces, count = ndimage.label(side)
     if not count:
         return np.zeros_like(side)
-    middle = np.array(ndimage.center_of_mass(inside))[:, None, None]
-    distance = np.hypot(*(np.indices(side.shape) - middle))
+    distance = np.hypot(*(np.indices(side.shape) - (len(side) - 1) / 2))
     areas = np.bincount(pieces.ravel())[1:]
     large = 1 + np.flatnonzero(areas >= 0.25 * areas.max())
     return ndimage.binary_fill_holes(pieces == large[np.argmin(ndimage.mean(distance, pieces, large))])

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from monai_fss.data.generated_camera import photograph
 from monai_fss.data.generated_draws import Draws, sample_at
-from monai_fss.data.generated_lesions import vary_lesions
 from monai_fss.data.generated_scenes import draw_scenes
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.evidence import gather_evidence
@@ -33,9 +32,8 @@ def invented_classes(draw: Draws, textures: Tensor) -> tuple[Tensor, Tensor]:
     return photograph(*draw_scenes(draw, textures, LABELS), draw)
 
 
-def lesion_classes(draw: Draws, images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
-    """Return real lesions, which vary as no drawn object does, in colours and through an instrument for each class."""
-    scenes, masks = vary_lesions(images, masks, draw)
+def lesion_classes(draw: Draws, scenes: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
+    """Show real lesions, which vary as no drawn object does, in colours and through an instrument for each class."""
     mixing = torch.eye(3, device=scenes.device) + 0.5 * draw.normal(9, shared=True).view(-1, 3, 3)
     middle = scenes.mean((2, 3), keepdim=True)
     disguised = (mixing @ (scenes - middle).flatten(2)).view_as(scenes) * (1 - 2 * draw.chance(0.35, shared=True))

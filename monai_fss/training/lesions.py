@@ -16,7 +16,7 @@ from monai_fss.data.reading import read_image
 from monai_fss.data.sources import find_images
 from monai_fss.errors import InputError
 from monai_fss.networks.encoder import PyramidEncoder
-from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.prototype import Prototype, overall_look
 from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.views import INPUT_SIZE
@@ -26,10 +26,11 @@ BATCH = 32
 
 
 class Lesions(NamedTuple):
-    """The images whose spectral masks could be trusted."""
+    """The images whose spectral masks could be trusted, and the look of every image."""
 
     images: Tensor  # (N, 3, S, S) uint8
     masks: Tensor  # (N, 1, S, S) bool
+    looks: Tensor  # (M, C)
 
     def vary(self, draw: Draws) -> tuple[Tensor, Tensor]:
         """Return a new image, and its mask, for each of the draws."""
@@ -46,9 +47,10 @@ def find_lesions(folder: Path, encoder: PyramidEncoder, device: torch.device | s
     found = []
     for start in tqdm(range(0, len(images), BATCH), "Finding lesions", disable=None):
         batch = torch.stack(images[start : start + BATCH]).to(device)
-        masks, trusted = settle_outlines(batch, SpectralPartition()(encoder(batch), batch).mask)
-        found.append((batch[trusted], masks[trusted, None]))
-    if not any(len(masks) for _, masks in found):
+        levels = encoder(batch)
+        masks, trusted = settle_outlines(batch, SpectralPartition()(levels, batch).mask)
+        found.append((batch[trusted], masks[trusted, None], overall_look(levels)))
+    if not any(len(masks) for _, masks, _ in found):
         raise InputError(f"{folder}: no picture there shows a dark lesion with skin all round it")
     return Lesions(*(torch.cat(part) for part in zip(*found, strict=True)))
 
@@ -65,4 +67,6 @@ def lesion_prototype(lesions: Lesions, encoder: PyramidEncoder, views: int, seed
         return SupportSums.of_views(encoder(images), masks, one_piece_each, one_piece_each, weight)
 
     numbers = tqdm(range(batches), "Making the prototype", disable=None)
-    return Prototype.from_sums(functools.reduce(operator.add, map(summed, numbers)))
+    prototype = Prototype.from_sums(functools.reduce(operator.add, map(summed, numbers)))
+    prototype.fit_likeness(lesions.looks)
+    return prototype

@@ -93,7 +93,7 @@ class GeneratedEpisodes(IterableDataset):
 
         def disguised(seed: int) -> EvidencePool:
             draw, shots = class_draws(at_once, seed, device)
-            return few_shot_pool(self.encoder, *lesion_classes(draw, *self.lesions), draw, shots)
+            return few_shot_pool(self.encoder, *lesion_classes(draw, *self.lesions.vary(draw)), draw, shots)
 
         def built_in(seed: int) -> EvidencePool:
             draw = Draws([1] * 2 * QUERIES * at_once, INPUT_SIZE, seed, device)

@@ -4,6 +4,7 @@ import torch
 from scipy import ndimage, special
 
 from monai_fss.networks import CLKA, MSAG, DecoderBlock, FewShotDecoder
+from monai_fss.networks.blocks import DilatedDepthwise
 
 
 def randomised(module):
@@ -65,3 +66,12 @@ def test_a_block_answers_at_its_querys_size():
 def test_wrong_arguments_are_refused_at_once(build):
     with pytest.raises(ValueError):
         build()
+
+
+@pytest.mark.parametrize("size", [(16, 16), (13, 27), (2, 5)])
+def test_the_dilated_convolution_trains_as_torchs_own_does(size):
+    ours = DilatedDepthwise(4, 7, rate=3).double().train()
+    maps = torch.randn(2, 4, *size, dtype=torch.float64, requires_grad=True)
+    outputs = ours(maps), torch.conv2d(maps, ours.weight, ours.bias, padding=9, dilation=3, groups=4)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), [maps, ours.weight]) for each in outputs))
