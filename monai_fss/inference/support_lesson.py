@@ -16,6 +16,7 @@ from monai_fss.inference.support_labels import MAX_LABELS, OBJECT, Values, is_bi
 from monai_fss.inference.support_objects import boxed_objects, own_objects
 from monai_fss.inference.support_sample import Sample
 from monai_fss.inference.support_sums import LabelledSums
+from monai_fss.networks.evidence import standardise
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.views import INPUT_SIZE
@@ -35,7 +36,7 @@ class Facts:
         origin: where its masks came from. The spectral step's are ``found``, ``doubtful`` or, if empty, ``blank``.
         likeness: to the built-in prototype; 0 where that could not explain it anyway.
         dice: of the built-in prototype's prediction with its mask.
-        contrast: that prediction's mean inside the mask less its mean outside; negative for the opposite object.
+        contrast: its standardised logits inside the mask less those outside; high even for a faint lesion it missed.
     """
 
     digest: str
@@ -114,7 +115,8 @@ class Lesson:
         logits, likeness = network.decode(network.encoder(image), image, built_in)
         predicted = (logits[0, 0] > 0).float()
         mask = F.adaptive_avg_pool2d((self.masks > 0).float(), list(predicted.shape))[0]
-        inside, outside = ((predicted * side).sum() / side.sum().clamp(min=1) for side in (mask, 1 - mask))
+        standard = standardise(logits[0, 0], 0.01)
+        inside, outside = ((standard * side).sum() / side.sum().clamp(min=1) for side in (mask, 1 - mask))
         dice = 2 * (predicted * mask).sum() / (predicted.sum() + mask.sum()).clamp(min=1)
         return Facts(*known, float(likeness), float(dice), float(inside - outside))
 

@@ -7,8 +7,8 @@ from monai_fss.inference.support_labels import UNNAMED
 from monai_fss.inference.support_lesson import Facts
 
 BUILT_IN_WEIGHT = 20  # in images
-MIN_LIKENESS = 0.5
-MIN_CONTRAST = 0.2
+MIN_LIKENESS = 0.7  # some blood cells pass for skin at 0.5
+MIN_CONTRAST = 0.6
 MIN_DICE = 0.4
 
 _DOUBTFUL = "its spectral mask is ragged or runs off the image"

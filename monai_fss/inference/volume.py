@@ -15,7 +15,7 @@ GREY_BINS = 24
 GREY_WEIGHT = 0.35
 FAINTEST = 0.1
 OUTLINE = 0.4
-MOST_CHANGE = 4.0
+MOST_CHANGE = 6.0  # in logits
 
 
 def smooth_across_slices(logits: Tensor, greys: Tensor) -> None:

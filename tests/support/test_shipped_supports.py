@@ -42,11 +42,11 @@ def test_another_modality_replaces_it(shipped, shared_data):
 @pytest.mark.parametrize(
     ("likeness", "dices", "contrast", "adds"),
     [
-        (0.9, [0.9], 0.8, True),
-        (0.9, [0.1], 0.6, True),  # one small lesion that the built-in prototype overdraws
-        (0.9, [0.1] * 5, 0.6, False),  # a small structure inside every lesion
-        (0.9, [0.6], -0.5, False),  # the skin round a large lesion
-        (0.1, [0.9], 0.8, False),
+        (0.9, [0.9], 2.5, True),
+        (0.9, [0.1], 1.5, True),  # one small lesion that the built-in prototype overdraws
+        (0.9, [0.1] * 5, 1.5, False),  # a small structure inside every lesion
+        (0.9, [0.6], -2.0, False),  # the skin round a large lesion
+        (0.1, [0.9], 2.5, False),
     ],
 )
 def test_the_rule(likeness, dices, contrast, adds):

@@ -98,7 +98,7 @@ def test_the_shape_invents_no_object():
 @pytest.mark.parametrize("second_radius", [0.15, 0.35])
 def test_the_shape_does_not_overrule_what_the_network_is_sure_of(second_radius):
     target = ellipsoid(SIZE, (0, -0.4, 0), (0.5, 0.4, 0.3)) | ellipsoid(SIZE, (0, 0.6, 0.5), (second_radius,) * 3)
-    logits = torch.where(target, 6.0, -6.0)[:, None]
+    logits = torch.where(target, 7.0, -7.0)[:, None]
     follow_shape(logits, FLAT, SHAPE)
     assert torch.equal(logits[:, 0] > 0, target)
 
