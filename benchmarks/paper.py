@@ -100,8 +100,8 @@ def train(options: argparse.Namespace, model: str) -> dict[str, Any]:
     @trainer.on(Events.ITERATION_COMPLETED)
     def report() -> None:
         losses.append(trainer.state.output["loss"].item())
-        if len(losses) % 100 == 0:
-            print(f"{model}: step {len(losses)}, loss {sum(losses[-100:]) / 100:.3f}", flush=True)
+        if len(losses) % 50 == 0:
+            print(f"{model}: step {len(losses)}, loss {sum(losses[-50:]) / 50:.3f}", flush=True)
 
     if options.time_limit:
         trainer.add_event_handler(Events.ITERATION_COMPLETED, TimeLimit(options.time_limit))
@@ -146,7 +146,8 @@ def measure(options: argparse.Namespace) -> None:
     tests = [test for model in models for test in tests_of(model) if options.ph2 or test.protocol != "ph2"]
     tests.sort(key=lambda test: test.shots)
     results: dict[str, Any] = {"data": options.name, "training": {}, "tests": []}
-    os.environ |= {"TQDM_DISABLE": "1", "OMP_NUM_THREADS": str(max(usable_cores() // options.processes, 1))}
+    os.environ["TQDM_DISABLE"] = "1"
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // options.processes, 1)))
 
     def save(what: object) -> None:
         print(what, flush=True)
