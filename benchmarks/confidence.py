@@ -34,14 +34,15 @@ FEW_SHOT = {
     "blood cells, two labels": ("wbc", 5, 40),
     "hippocampus volumes, two labels": ("hippocampus", 1, 10),
 }
-CALIBRATION_IMAGES, MOST_PHOTOGRAPHS = 600, 150
+CALIBRATION_IMAGES, MOST_PHOTOGRAPHS = 500, 150
 
 Pairs = Sequence[tuple[Source, Source]]
 
 
 def shuffled_pairs(root: Path) -> Pairs:
     pairs = list(pair_masks(find_images(root).sources, root).pairs.items())
-    return random.Random(0).sample(pairs, len(pairs))
+    random.Random(0).shuffle(pairs)
+    return pairs
 
 
 def segment(segmenter: Segmenter, images: Sequence[Source]) -> Iterator[tuple[Item, Result]]:

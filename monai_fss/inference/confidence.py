@@ -16,11 +16,12 @@ from scipy.special import expit, logit
 REVIEW_BELOW = 0.75
 UNLIKE_BELOW = 0.5
 # The logit of the DSC, from those of `agreements`. `python -m benchmarks.confidence --calibrate` fits these.
-INTERCEPT, WEIGHTS = -1.96, (0.17, 0.73, 0.73)
+INTERCEPT, WEIGHTS = -2.07, (1.37, 0.16, 0.41)
 
-SHARPNESS = 4.0  # takes the background's many small probabilities out of the soft mask
-STRICTNESS = 0.25  # of the mask's mean logit
-BAND = 0.05  # of the image's side: how far from the outline colours are compared
+# The other two cuts of the logits, as shares of their mean inside and outside the mask: no scale is assumed of them.
+STRICTER, LOOSER = 0.5, 0.4
+# Distances from the outline, as shares of the image's side: where colours are compared, and how far it may move.
+RIM, REACH = 0.02, 0.09
 MOST_SLICES = 32
 
 
@@ -58,7 +59,7 @@ def assess(
 
 
 def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
-    """(labels found, 3): the logit of the mask's DSC with its soft self, with a stricter cut, and with colour's cut.
+    """(labels found, 3): the logit of the mask's DSC with a stricter cut, a looser cut, and a cut by colour.
 
     The arguments are those of `assess`. A volume is judged on evenly spread slices of those that hold an object.
     """
@@ -75,10 +76,16 @@ def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: 
     dscs = []
     for plane, value in zip(planes, values, strict=True):
         region = small == value if len(values) > 1 else small != 0
-        if region.any():
-            rivals = expit(SHARPNESS * plane), plane > STRICTNESS * plane[region].mean(), _by_colour(region, colours)
-            dscs.append([2 * rival[region].sum() / (rival.sum() + np.count_nonzero(region)) for rival in rivals])
+        if region.all():  # It fills the image, so no edge speaks for it.
+            dscs.append([0.0] * 3)
+        elif region.any():
+            stricter, looser = plane > STRICTER * plane[region].mean(), plane > LOOSER * plane[~region].mean()
+            dscs.append([_dsc(region, rival) for rival in (stricter, looser, _by_colour(region, colours))])
     return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, 3)
+
+
+def _dsc(first: np.ndarray, second: np.ndarray) -> float:
+    return 2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second))
 
 
 def _resized(picture: np.ndarray, size: tuple[int, ...], method: Image.Resampling) -> np.ndarray:
@@ -87,20 +94,19 @@ def _resized(picture: np.ndarray, size: tuple[int, ...], method: Image.Resamplin
 
 
 def _by_colour(region: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    """The (slices, s, s) region drawn again: pixels near it that look more like its rim than like its surroundings."""
-    width = 2 * round(BAND * region.shape[-1]) + 1
-    near, near_outside = (ndimage.maximum_filter(side, width, axes=(1, 2)) for side in (region, ~region))
-    rim, surroundings = region & near_outside, near & ~region
-    if not surroundings.any():  # It fills the image, so no edge speaks for it.
-        return np.zeros_like(region)
+    """The (slices, s, s) region drawn again, where the colour is midway between the two sides of its outline."""
+
+    def widened(part: np.ndarray, share: float) -> np.ndarray:
+        return ndimage.maximum_filter(part, 2 * max(round(share * part.shape[-1]), 1) + 1, axes=(1, 2))
 
     def mean_colour(part: np.ndarray) -> np.ndarray:
-        return part.ravel().astype(np.float32) @ colours.reshape(part.size, -1) / np.float32(np.count_nonzero(part))
+        total = part.ravel().astype(np.float32) @ colours.reshape(part.size, -1)
+        return total / np.float32(max(np.count_nonzero(part), 1))
 
-    outside = mean_colour(surroundings)
-    direction = mean_colour(region) - outside
-    shade = (colours.reshape(region.size, -1) @ direction).reshape(region.shape)
-    return near & (shade > (mean_colour(rim) + outside) @ direction / 2)
+    near = widened(region, REACH)
+    direction = mean_colour(region) - mean_colour(near & ~region)
+    midway = (mean_colour(region & widened(~region, RIM)) + mean_colour(~region & widened(region, RIM))) / 2
+    return near & (colours.reshape(region.size, -1) @ direction > midway @ direction).reshape(region.shape)
 
 
 def support_advice(unlike_count: int, total: int, built_in: bool) -> str | None:
