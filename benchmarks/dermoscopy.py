@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import baselines
-from benchmarks.common import argument_parser, print_table, run_python
+from benchmarks.common import argument_parser, print_table
+from monai_fss import Segmenter
 from monai_fss.data.formats import stem
 from monai_fss.data.reading import read_image
 from monai_fss.data.sources import find_images
@@ -47,16 +48,7 @@ def compare(images: Path, truth: Path, output: Path, with_sam: bool) -> Iterator
     """One row for each method."""
     titles = dict(PRODUCT)
     for preset in PRODUCT:
-        run_python(
-            "-c",
-            "from monai_fss.cli import main; raise SystemExit(main())",
-            "segment",
-            images,
-            "--output",
-            output / preset,
-            "--preset",
-            preset,
-        )
+        Segmenter(preset=preset, output=output / preset).segment_folder(images)
     for name, (title, method) in RIVALS.items():
         if with_sam or name != "sam":
             write_masks(method, images, output / name, keep=name == "sam")
