@@ -90,7 +90,7 @@ def _dsc(first: np.ndarray, second: np.ndarray) -> float:
 
 def _resized(picture: np.ndarray, size: tuple[int, ...], method: Image.Resampling) -> np.ndarray:
     image = Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
-    return np.atleast_3d(image.resize((size[0], size[1]), method))
+    return np.atleast_3d(np.asarray(image.resize((size[0], size[1]), method)))
 
 
 def _by_colour(region: np.ndarray, colours: np.ndarray) -> np.ndarray:
@@ -101,7 +101,7 @@ def _by_colour(region: np.ndarray, colours: np.ndarray) -> np.ndarray:
 
     def mean_colour(part: np.ndarray) -> np.ndarray:
         total = part.ravel().astype(np.float32) @ colours.reshape(part.size, -1)
-        return total / np.float32(max(np.count_nonzero(part), 1))
+        return total / max(int(np.count_nonzero(part)), 1)
 
     near = widened(region, REACH)
     direction = mean_colour(region) - mean_colour(near & ~region)
