@@ -1,12 +1,13 @@
 """Few-shot episodes that nobody annotated: invented classes, and dermoscopy images with model-labelled masks."""
 
+import math
 import random
 
 import torch
 from torch import Tensor
 
 from monai_fss.data.generated_camera import photograph
-from monai_fss.data.generated_draws import Draws, sample_at
+from monai_fss.data.generated_draws import Draws, blur, sample_at
 from monai_fss.data.generated_scenes import draw_scenes
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.evidence import gather_evidence
@@ -74,6 +75,14 @@ def prototype_pool(encoder: PyramidEncoder, images: Tensor, masks: Tensor, proto
     """Gather the evidence of queries for one given prototype."""
     evidence, _ = gather_evidence(encoder(images), images, prototype)
     return EvidencePool.of(evidence, masks, torch.ones(masks.shape[1], dtype=torch.bool, device=masks.device))
+
+
+def trimmed(masks: Tensor) -> Tensor:
+    """Pull the outlines of (N, 1, S, S) masks in by a twelfth of their radius, at most 5 pixels of 224."""
+    size = masks.shape[-1]
+    inset = (0.085 * (masks.sum((2, 3), keepdim=True) / math.pi).sqrt()).clamp(max=size / 45)
+    spread = size / 56
+    return (blur(masks, spread) > torch.special.ndtr(inset / spread)).float()
 
 
 def _close_in(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Tensor]:

@@ -21,6 +21,7 @@ from monai_fss.training.episodes import (
     invented_classes,
     lesion_classes,
     prototype_pool,
+    trimmed,
 )
 from monai_fss.training.evidence_pool import EvidencePool
 from monai_fss.training.lesions import Lesions
@@ -97,7 +98,9 @@ class GeneratedEpisodes(IterableDataset):
 
         def built_in(seed: int) -> EvidencePool:
             draw = Draws([1] * 2 * QUERIES * at_once, INPUT_SIZE, seed, device)
-            return prototype_pool(self.encoder, *self.lesions.vary(draw), (self.prototype, lightened)[seed % 2])
+            images, masks = self.lesions.vary(draw)
+            # The model-labelled outlines are generous, and the decoder would learn to stand off from a clear edge.
+            return prototype_pool(self.encoder, images, trimmed(masks), (self.prototype, lightened)[seed % 2])
 
         shares = ((invented, 1), (disguised, LESION_SHARE), (built_in, LESION_SHARE))
         return [
