@@ -69,6 +69,12 @@ def run_python(*arguments: object, env: Mapping[str, str] | None = None, status:
     return ProcessCost(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9, output)
 
 
+def run_command(*arguments: object, env: Mapping[str, str] | None = None, status: int = 0) -> ProcessCost:
+    """Run ``monai-fss ARGUMENTS`` as its installed script does."""
+    script = "import sys; from monai_fss.cli import main; sys.exit(main())"
+    return run_python("-c", script, *arguments, env=env, status=status)
+
+
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a Markdown table, each row as it arrives. Floats get three decimals; pass strings for anything else."""
     print("| " + " | ".join(columns) + " |")

@@ -9,13 +9,12 @@ from unittest.mock import patch
 import numpy as np
 from PIL import Image
 
-from benchmarks.common import argument_parser, print_table, run_python, yardstick
+from benchmarks.common import argument_parser, print_table, run_command, yardstick
 from monai_fss import Segmenter
 from monai_fss.data.ph2_cases import ph2_cases
 from monai_fss.inference import results
 
 PAIRS = 1000
-COMMAND = "from monai_fss.cli import main; raise SystemExit(main())"
 
 
 def scoring_seconds(ph2: Path, scratch: Path) -> dict[str, float]:
@@ -33,8 +32,8 @@ def scoring_seconds(ph2: Path, scratch: Path) -> dict[str, float]:
             (scratch / f"{folder}/{index}.bmp").symlink_to(case.mask.files[0].resolve())
         os.link(scratch / f"moved/{case.name}.png", scratch / f"predictions/{index}.png")
     return {
-        title: run_python(
-            "-c", COMMAND, "evaluate", scratch / "predictions", scratch / truth, "--output", scratch / f"{truth}.out"
+        title: run_command(
+            "evaluate", scratch / "predictions", scratch / truth, "--output", scratch / f"{truth}.out"
         ).seconds
         / PAIRS
         for title, truth in (("masks alone", "truth"), ("with the images behind the outlines", "set"))

@@ -3,7 +3,9 @@
 import shutil
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -11,27 +13,27 @@ import numpy as np
 import torch
 
 from benchmarks import baselines
-from benchmarks.common import ProcessCost, argument_parser, median_seconds, print_table, run_python, yardstick
+from benchmarks.common import (
+    ProcessCost,
+    argument_parser,
+    median_seconds,
+    print_table,
+    run_command,
+    run_python,
+    yardstick,
+)
 from monai_fss import Segmenter
-from monai_fss.data.masks import read_mask
 from monai_fss.data.pairing import pair_masks
 from monai_fss.data.reading import read_image
 from monai_fss.data.sources import find_images
 from monai_fss.inference.bundle import bundle_root
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.paper import PaperSegNet
-from monai_fss.networks.prototype import Prototype
 
 PH2 = "ph2/PH2Dataset"
-LONG_FOLDER = 400
+LONG_FOLDER = 208
 
 Timings = Iterator[tuple[str, float]]  # what was timed, and its seconds
-
-
-def command(*arguments: object, env: dict[str, str] | None = None, status: int = 0) -> ProcessCost:
-    """Run ``monai-fss ARGUMENTS`` as its installed script does."""
-    script = "import sys; from monai_fss.cli import main; sys.exit(main())"
-    return run_python("-c", script, *arguments, env=env, status=status)
 
 
 class Bench:
@@ -43,9 +45,9 @@ class Bench:
         self.peaks: dict[str, float] = {}
 
     def folder(self) -> Timings:
-        yield "PH² folder, file to mask file, for each image", self._over_folder(self.data / PH2, repeats=3)
-        yield "the same in fp32 torch (`fast=False`)", self._over_folder(self._copies(24), fast=False)
-        yield "the same with `--preset accurate`", self._over_folder(self._copies(24), preset="accurate")
+        yield "PH² folder, file to mask file, for each image", self._over_folder(self.data / PH2, repeats=2)
+        yield "the same in fp32 torch (`fast=False`)", self._over_folder(self._copies(16), fast=False)
+        yield "the same with `--preset accurate`", self._over_folder(self._copies(8), preset="accurate")
 
     def single(self) -> Timings:
         segmenter, pictures = Segmenter(device="cpu"), cycle(self.pictures)
@@ -65,7 +67,7 @@ class Bench:
 
     def start(self) -> Timings:
         def least(run: Callable[[], ProcessCost]) -> float:
-            return min(run().seconds for _ in range(3))
+            return min(run().seconds for _ in range(2))
 
         imports = least(lambda: run_python("-c", "import torch, monai"))
         yield "importing torch and monai", imports
@@ -73,54 +75,42 @@ class Bench:
         first = self._segment(self.pictures[0], env={"XDG_CACHE_HOME": str(self._new())})
         self.peaks["the first run ever, which compiles"] = first.peak_gb
         yield "the first run ever, which compiles, over that", first.seconds - imports
-        yield "`monai-fss --help`", least(lambda: command("--help"))
-        yield "a usage error", least(lambda: command("segment", status=2))
+        yield "`monai-fss --help`", least(lambda: run_command("--help"))
+        yield "a usage error", least(lambda: run_command("segment", status=2))
 
     def large(self) -> Timings:
         for title, folder in (("camera-size JPEG", "isic_full_size/images"), ("SIIM-ISIC DICOM", "siim_dicom")):
             files = [source.files[0] for source in find_images(self.data / folder).sources]
             megapixels = np.mean([np.prod(read_image(file, 224).geometry.shape) for file in files]) / 1e6
-            copies = self._copies(20, files)
+            copies = self._copies(10, files)
             yield f"{title} ({megapixels:.0f} megapixels), for each", self._over_folder(copies)
         yield "the same, written as DICOM SEG", self._over_folder(self.data / "siim_dicom", format="dicom-seg")
-        self.peaks["`monai-fss segment`, 20 SIIM-ISIC DICOM files"] = self._segment(copies).peak_gb
+        self.peaks["`monai-fss segment`, 10 SIIM-ISIC DICOM files"] = self._segment(copies).peak_gb
 
     def volumes(self) -> Timings:
         scans = self._new()
-        for index in range(6):
+        for index in range(4):
             shutil.copytree(self.data / "chaos_ct" / "DICOM_anon", scans / str(index))
         yield "CT series, 512 px, for each slice", self._over_folder(scans)
-        support, *others = self._pairs("hippocampus")[:4]
-        scans = self._copies(3, [image for image, _ in others])
+        support, *others = self._pairs("hippocampus")[:3]
+        scans = self._copies(2, [image for image, _ in others])
         yield "MR volumes, two labels, for each slice", self._over_folder(scans, support=[support])
 
     def supports(self) -> Timings:
-        pairs = self._pairs("isic2017/train")[:1000]
-        yield (
-            "reading a support with its mask, for each of 20",
-            median_seconds(lambda: Segmenter(pairs[:20]), 1, 0) / 20,
-        )
-        segmenter, prototypes, total = Segmenter(device="cpu"), {}, None
-        network = segmenter.pipeline.network
-        for start in range(
-            0, len(pairs), 20
-        ):  # without the extra views, which change no size and take four times as long
-            images = torch.stack([segmenter.pipeline.load(image)["image"] for image, _ in pairs[start : start + 20]])
-            masks = torch.from_numpy(np.stack([read_mask(mask) > 0 for _, mask in pairs[start : start + 20]]))
-            sums = network.summarise(images, torch.nn.functional.interpolate(masks.float(), 224), augment=False)
-            total = sums if total is None else total + sums
-            if start + 20 in (20, len(pairs)):
-                prototypes[start + 20] = Prototype.from_sums(total)
-        for count, network.prototype in prototypes.items():
-            yield f"a query with {count:,} supports", median_seconds(lambda: segmenter(self.pictures[0]), 31, 3)
+        start = time.perf_counter()
+        few = Segmenter(self._pairs("cxr_lungs")[:20], device="cpu")
+        yield "learning from a support with its mask, for each of 20", (time.perf_counter() - start) / 20
+        many = Segmenter(device="cpu")
+        count = round(many.pipeline.network.prototype.sums.images)
+        for name, segmenter in (("20 supports", few), (f"the built-in prototype's {count:,}", many)):
+            yield f"a query with {name}", median_seconds(partial(segmenter, self.pictures[0]), 21, 2)
 
     def peers(self) -> Timings:
         paper = PaperSegNet(PyramidEncoder("resnet50.tv_in1k")).eval()
-        for size in (224, 400):
-            query = torch.from_numpy(read_image(self.pictures[0], size).pixels).permute(0, 3, 1, 2)
-            with torch.inference_mode():
-                seconds = median_seconds(lambda query=query: paper(query, query[:, None]), 2)
-            yield f"the paper model, one-shot, {size} px, network alone", seconds
+        query = torch.from_numpy(read_image(self.pictures[0], 400).pixels).permute(0, 3, 1, 2)
+        with torch.inference_mode():
+            seconds = median_seconds(lambda: paper(query, query[:, None]), 1)
+        yield "the paper model, one-shot, 400 px, network alone", seconds
         baselines.load_sam()
         pixels = read_image(self.pictures[0]).pixels[0]
         yield "SAM ViT-B, one click, fp32", median_seconds(lambda: baselines.sam_centre_click(pixels), 1, 0)
@@ -132,7 +122,7 @@ class Bench:
         return median_seconds(lambda: segmenter.segment_folder(images).raise_if_incomplete(), repeats) / slices
 
     def _segment(self, images: Path, env: dict[str, str] | None = None) -> ProcessCost:
-        return command("segment", images, "--output", self._new(), env=env)
+        return run_command("segment", images, "--output", self._new(), env=env)
 
     def _pairs(self, name: str) -> list[tuple[Path, Path]]:
         pairing = pair_masks(find_images(self.data / name / "images").sources, self.data / name / "masks")
