@@ -131,11 +131,12 @@ def rows_of(job: tuple[str, str], options: argparse.Namespace) -> Rows:
 def main() -> None:
     parser = few_shot_parser(__doc__, draws=4)
     parser.add_argument("--tables", nargs="+", choices=list(TABLES), default=list(TABLES))
+    parser.add_argument("--tune", nargs="+", choices=list(FIVE_SETS), default=list(FIVE_SETS), help="sets to fine-tune")
     options = parser.parse_args()
-    results = each(rows_of, [(table, name) for table in options.tables for name in TABLES[table][1]], options)
-    for table in options.tables:
-        _, names, columns = TABLES[table]
-        print_table(columns, (row for _ in names for row in next(results)))
+    names = {table: options.tune if table == "finetune" else TABLES[table][1] for table in options.tables}
+    results = each(rows_of, [(table, name) for table in names for name in names[table]], options)
+    for table in names:
+        print_table(TABLES[table][2], (row for _ in names[table] for row in next(results)))
 
 
 if __name__ == "__main__":

@@ -13,22 +13,24 @@ GOOD_FIT = (0.6, 0.8)  # and the cosines between which the shape's does
 SLICES_AT_ONCE = 64
 GREY_BINS = 24
 GREY_WEIGHT = 0.35
-FAINTEST = 0.1
-OUTLINE = 0.4
+# On a scale from the background's logit, 0, to the object's peak, 1:
+FAINTEST = 0.15  # what still counts as evidence for placing the shape
+OUTLINE = 0.45  # where the mean of the evidence and the shape is cut
 MOST_CHANGE = 6.0  # in logits
 
 
 def smooth_across_slices(logits: Tensor, greys: Tensor) -> None:
-    """Average each slice with its two neighbours, as far as their (D, s, s) pictures are alike."""
+    """Average each slice's probabilities with its neighbours', as far as their (D, s, s) pictures are alike."""
     small = greys[:, 2::4, 2::4].flatten(1).float()
     units = F.normalize(small - small.mean(1, keepdim=True), dim=1)
     weights = [0.0, *(NEIGHBOUR_WEIGHT * _ramp((units[1:] * units[:-1]).sum(1), *ALIKE_SLICES)).tolist(), 0.0]
-    below = logits[0]
+    below = logits.sigmoid_()[0]  # in logits, a sure background would eat into the object beside it
     for index, own in enumerate(logits):
         down, up = weights[index : index + 2]
         mixed = (own + down * below + up * logits[min(index + 1, len(logits) - 1)]) / (1 + down + up)
         below = own.clone()
         own.copy_(mixed)
+    logits.logit_(1e-6)
 
 
 def follow_shape(logits: Tensor, greys: Tensor, shape: Tensor) -> None:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 SHAPE_GRID = 32
 FIT_GRID = 20
 FIT_STEPS = 20
-STIFFNESS = 0.3  # the cost of stretching or turning the shape, against its cosine with the evidence
+STIFFNESS = 0.7  # the cost of stretching or turning the shape, against its cosine with the evidence
 
 
 @dataclass(frozen=True, eq=False)

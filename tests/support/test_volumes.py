@@ -67,9 +67,9 @@ def test_smoothing_is_a_convolution_between_alike_slices_and_leaves_unrelated_on
     logits = torch.randn(6, 2, 56, 56, generator=generator)
     greys = torch.randint(256, (1 if alike else 6, 56, 56), generator=generator, dtype=torch.uint8).expand(6, -1, -1)
     kernel = [0.6, 1, 0.6] if alike else [1]
-    total, weight = (ndimage.convolve1d(x.numpy(), kernel, 0, mode="constant") for x in (logits, logits**0))
+    total, weight = (ndimage.convolve1d(x.numpy(), kernel, 0, mode="constant") for x in (logits.sigmoid(), logits**0))
     smooth_across_slices(logits, greys)
-    np.testing.assert_allclose(logits, total / weight, atol=1e-5)
+    np.testing.assert_allclose(logits.sigmoid(), total / weight, atol=1e-5)
 
 
 @pytest.mark.parametrize("centre", [(0.1, -0.1, 0.05), (0, 0.6, -0.5)])
