@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -149,7 +150,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(arguments.data, Path(scratch))
         for group in arguments.groups:
-            timings += getattr(bench, group)()
+            for what, seconds in getattr(bench, group)():
+                print(f"{what}: {seconds:.4f} s", file=sys.stderr)
+                timings.append((what, seconds))
             yardsticks.append(yardstick())
     unit = statistics.median(yardsticks)
     spread = f"{1e3 * min(yardsticks):.0f} to {1e3 * max(yardsticks):.0f} ms during the run"
