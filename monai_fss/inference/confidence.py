@@ -1,6 +1,6 @@
 """How far a result can be trusted when there is no truth to compare it with.
 
-A right mask stays much the same when it is drawn again in another way. The confidence weighs three such agreements.
+A right mask stays much the same when it is drawn again in another way. The confidence weighs four such agreements.
 All of it is NumPy and Pillow, which run beside the network in other threads without taking its cores.
 """
 
@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 REVIEW_BELOW = 0.75
 UNLIKE_BELOW = 0.5
 # The logit of the DSC, from those of `agreements`. `python -m benchmarks.confidence --calibrate` fits these.
-INTERCEPT, WEIGHTS = -2.07, (1.37, 0.16, 0.41)
+INTERCEPT, WEIGHTS = -0.81, (0.32, 0.15, 0.41, 0.27)
 
 # The other two cuts of the logits, as shares of their mean inside and outside the mask: no scale is assumed of them.
 STRICTER, LOOSER = 0.5, 0.4
@@ -59,13 +59,13 @@ def assess(
 
 
 def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
-    """(labels found, 3): the logit of the mask's DSC with a stricter cut, a looser cut, and a cut by colour.
+    """(labels found, 4): the logit of the mask's DSC with a stricter cut, a looser one, colour's, and its soft self.
 
     The arguments are those of `assess`. A volume is judged on evenly spread slices of those that hold an object.
     """
     shown = np.flatnonzero([plane.any() for plane in mask])
     if not len(shown):
-        return np.empty((0, 3))
+        return np.empty((0, len(WEIGHTS)))
     shown = shown[:: -(-len(shown) // MOST_SLICES)]
     logits = np.asarray(logits)
     planes = np.moveaxis(logits.reshape(*logits.shape[:3], -1)[..., shown], -1, 1)  # (L, slices, s, s)
@@ -74,18 +74,19 @@ def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: 
     colours = np.array([_resized(pixels[index], size, Image.Resampling.BOX) for index in shown], np.float32)
 
     dscs = []
-    for plane, value in zip(planes, values, strict=True):
+    for plane, value in zip(planes, values, strict=False):  # labels that are named but not yet taught have no plane
         region = small == value if len(values) > 1 else small != 0
         if region.all():  # It fills the image, so no edge speaks for it.
-            dscs.append([0.0] * 3)
+            dscs.append([0.0] * len(WEIGHTS))
         elif region.any():
             stricter, looser = plane > STRICTER * plane[region].mean(), plane > LOOSER * plane[~region].mean()
-            dscs.append([_dsc(region, rival) for rival in (stricter, looser, _by_colour(region, colours))])
-    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, 3)
+            rivals = stricter, looser, _by_colour(region, colours), expit(plane)
+            dscs.append([_dsc(region, rival) for rival in rivals])
+    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, len(WEIGHTS))
 
 
-def _dsc(first: np.ndarray, second: np.ndarray) -> float:
-    return 2 * np.count_nonzero(first & second) / (np.count_nonzero(first) + np.count_nonzero(second))
+def _dsc(region: np.ndarray, rival: np.ndarray) -> float:
+    return float(2 * rival[region].sum() / (np.count_nonzero(region) + rival.sum()))
 
 
 def _resized(picture: np.ndarray, size: tuple[int, ...], method: Image.Resampling) -> np.ndarray:

@@ -83,3 +83,9 @@ def test_x_rays_are_reviewed_and_the_summary_asks_for_a_support(shared_data, tmp
         assert summary.counts == {"review": 4}
         assert "A support is needed" in str(summary)
         assert "A support is needed" in (tmp_path / "out/report.html").read_text("utf-8")
+
+
+def test_labels_that_are_named_but_not_yet_taught_change_nothing():
+    logits, pixels = logits_of(DEPTH), np.where(DEPTH > 0, 60, 190).astype(np.uint8)[None, ..., None]
+    mask = (logits > 0).astype(np.uint8)
+    assert assess(logits, 1.0, pixels, mask, [1, 2]) == assess(logits, 1.0, pixels, mask, [1])
