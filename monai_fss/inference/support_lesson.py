@@ -114,7 +114,7 @@ class Lesson:
         image = F.adaptive_avg_pool2d(self.images.float() / 255, INPUT_SIZE)
         logits, likeness = network.decode(network.encoder(image), image, built_in)
         predicted = (logits[0, 0] > 0).float()
-        mask = F.adaptive_avg_pool2d((self.masks > 0).float(), list(predicted.shape))[0]
+        mask = F.adaptive_avg_pool2d((self.masks > 0).float(), (predicted.shape[0], predicted.shape[1]))[0]
         standard = standardise(logits[0, 0], 0.01)
         inside, outside = ((standard * side).sum() / side.sum().clamp(min=1) for side in (mask, 1 - mask))
         dice = 2 * (predicted * mask).sum() / (predicted.sum() + mask.sum()).clamp(min=1)

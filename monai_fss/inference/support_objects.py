@@ -69,7 +69,7 @@ def _fill_box(network: FewShotSegNet, view: Tensor, seen: Tensor) -> Tensor:
     ellipse = ELLIPSE_WEIGHT * (0.97 - across.hypot(across[:, None]))
     share, grid = ((2 * ellipse).sigmoid() * inside)[None, None], list(levels[2].shape[2:])
     for _ in range(2):
-        coarse = (F.adaptive_avg_pool2d(part, grid).flatten() for part in (share, seen))
+        coarse = (F.adaptive_avg_pool2d(part, (grid[0], grid[1])).flatten() for part in (share, seen))
         by_features = resize(vote(like_features, *coarse).view(1, 1, *grid), [GRID, GRID])
         by_colour = vote(like_colours, share.flatten()[voters], seen.flatten()[voters]).view(GRID, GRID)
         share = F.avg_pool2d(ellipse + by_features + by_colour, 3, 1, 1).sigmoid() * inside

@@ -41,7 +41,8 @@ class SupportSums:
     ) -> SupportSums:
         """Sum the encoded views ``levels`` and their (V, L, S, S) ``masks``, which together weigh ``weight``."""
         x = hypercolumns(levels).flatten(0, 1)  # (V * tokens, D)
-        cells = F.adaptive_avg_pool2d(masks.float(), [CELLS * side for side in levels[2].shape[2:]])
+        rows, columns = levels[2].shape[2:]
+        cells = F.adaptive_avg_pool2d(masks.float(), (CELLS * rows, CELLS * columns))
         y = F.pixel_unshuffle(cells, CELLS).transpose(0, 1).reshape(masks.shape[1], CELLS**2, len(x))
         share = weight / len(x)
         return cls(

@@ -45,7 +45,7 @@ class Progress:
                 f"{self.file} is of a run of {plan[0]} epochs of {plan[1]} steps: use those, or another output_dir"
             )
         Checkpoint.load_objects(state, saved)
-        if engine.state.epoch >= plan[0]:  # ignite would start a finished run all over again
+        if engine.state.epoch == engine.state.max_epochs:  # ignite would start a finished run all over again
             engine.add_event_handler(Events.STARTED, engine.terminate)
 
     def _save(self, state: Mapping[str, Any]) -> None:

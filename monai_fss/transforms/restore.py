@@ -22,7 +22,7 @@ def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
         single_object: (L,) flags. A hole that holds another label is not filled.
     """
     cleaned = np.array(np.asarray(logits), dtype=np.float32)
-    flagged = np.flatnonzero(np.asarray(single_object))
+    flagged = np.flatnonzero(np.asarray(single_object)).tolist()
     for planes in _slices(cleaned):
         for label in flagged:
             _keep_one_object(planes, label)
