@@ -16,7 +16,7 @@ def write_samples(output: Path, count: int = 12) -> Path:
     for seed in range(count):
         pixels, mask = lesion_image(seed, SIZE)
         with ledger.write(f"samples/images/lesion_{seed}.jpg") as path:
-            Image.fromarray(pixels).save(path, quality=92)
+            Image.fromarray(pixels).save(path)
         with ledger.write(f"samples/masks/lesion_{seed}.png") as path:
             Image.fromarray(mask).convert("L").save(path)
     return output / "samples" / "images"
