@@ -6,8 +6,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from benchmarks.common import argument_parser, print_table
-from benchmarks.speed import command
+from benchmarks.common import argument_parser, print_table, run_command
 
 
 def with_supports(data: Path, scratch: Path, count: int) -> float:
@@ -16,7 +15,7 @@ def with_supports(data: Path, scratch: Path, count: int) -> float:
         (support / part).mkdir(parents=True)
         for file in sorted((source / part).iterdir())[:count]:
             (support / part / file.name).symlink_to(file)
-    return command("fit", support, "--output", support / "prototype.fss").peak_gb
+    return run_command("fit", support, "--output", support / "prototype.fss").peak_gb
 
 
 def with_slices(data: Path, scratch: Path, count: int) -> float:
@@ -27,11 +26,11 @@ def with_slices(data: Path, scratch: Path, count: int) -> float:
         for part in ("images", "masks"):
             (scratch / part).mkdir()
             (scratch / part / support.name).symlink_to((data / "hippocampus" / part / support.name).resolve())
-        command("fit", scratch, "--output", prototype)
+        run_command("fit", scratch, "--output", prototype)
     values, shape = np.asarray(nib.load(query).dataobj).astype(np.int16), (256, 256, count)
     indices = [np.arange(new) * old // new for new, old in zip(shape, values.shape, strict=True)]
     nib.save(nib.Nifti1Image(values[np.ix_(*indices)], np.eye(4)), volume)
-    return command("segment", volume, "--support", prototype, "--output", scratch / f"out_{count}").peak_gb
+    return run_command("segment", volume, "--support", prototype, "--output", scratch / f"out_{count}").peak_gb
 
 
 def main() -> None:
