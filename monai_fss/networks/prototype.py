@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.sums import CELLS, SupportSums, hypercolumns
+from monai_fss.networks.sums import CELLS, SupportSums
 
 LEVELS = 4
 RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level
@@ -83,7 +83,7 @@ class Prototype(nn.Module):
 
     def likeness(self, tokens: Tensor) -> Tensor:
         """Return how like the supports each image is, (B,) in [0, 1]. Under 0.5 is unlike."""
-        look = F.normalize(tokens[:, :, -self.centre.shape[0] :].mean(1), dim=1)
+        look = overall_look(tokens, self.centre.shape[0])
         return torch.sigmoid(20 * (1 - F.linear(look - self.centre, self.whitening).square().sum(1).sqrt()))
 
     def fit_likeness(self, looks: Tensor) -> None:
@@ -101,9 +101,9 @@ class Prototype(nn.Module):
         self.centre, self.whitening = centre, (whitening / reach).contiguous()
 
 
-def overall_look(levels: Sequence[Tensor]) -> Tensor:
-    """Return the (B, C) direction of each image's mean token in the last level."""
-    return F.normalize(hypercolumns(levels)[:, :, -levels[-1].shape[1] :].mean(1), dim=1)
+def overall_look(tokens: Tensor, channels: int) -> Tensor:
+    """Return the (B, C) mean direction of (B, tokens, D) hypercolumns in their last level, of C ``channels``."""
+    return F.normalize(tokens[:, :, -channels:].mean(1), dim=1)
 
 
 def _solve(sums: SupportSums) -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ from monai_fss.errors import InputError
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.prototype import Prototype, overall_look
 from monai_fss.networks.spectral import SpectralPartition
-from monai_fss.networks.sums import SupportSums
+from monai_fss.networks.sums import SupportSums, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.lesion_masks import settle_outlines
 
@@ -49,7 +49,7 @@ def find_lesions(folder: Path, encoder: PyramidEncoder, device: torch.device | s
         batch = torch.stack(images[start : start + BATCH]).to(device)
         levels = encoder(batch)
         masks, trusted = settle_outlines(batch, SpectralPartition()(levels, batch).mask)
-        found.append((batch[trusted], masks[trusted, None], overall_look(levels)))
+        found.append((batch[trusted], masks[trusted, None], overall_look(hypercolumns(levels), levels[-1].shape[1])))
     if not any(len(masks) for _, masks, _ in found):
         raise InputError(f"{folder}: no picture there shows a dark lesion with skin all round it")
     return Lesions(*(torch.cat(part) for part in zip(*found, strict=True)))
