@@ -1,12 +1,14 @@
 """The default decoder: four CLKA / MS-AG blocks on the query's response to the prototype."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize
+from monai_fss.networks.colour_cues import CUES, colour_cues
 from monai_fss.networks.evidence import AFFINITIES, Evidence, standardise
 from monai_fss.networks.prototype import CONTEXT, READOUTS, RIDGES
 from monai_fss.networks.sums import CELLS
@@ -64,13 +66,16 @@ class FewShotDecoder(nn.Module):
             [
                 DecoderBlock(coarse + TokenVote.channels, look + 4 * AFFINITIES, widths[0], None),
                 DecoderBlock(coarse + TokenVote.channels, look + 4 * AFFINITIES, widths[1], widths[0]),
-                DecoderBlock(2 + VOTES, look, widths[2], widths[1]),
-                DecoderBlock(2 + VOTES, look, widths[3], widths[2]),
+                DecoderBlock(2 + VOTES, look + CUES, widths[2], widths[1]),
+                DecoderBlock(2 + VOTES, look + 4 * CUES, widths[3], widths[2]),
             ]
         )
+        self.corrections = nn.ModuleList(nn.Conv2d(width, 1, 1, bias=False) for width in widths[1:3])
         self.head = nn.Conv2d(widths[3], 4, 3, padding=1)
         # An untrained decoder answers with the main response.
-        nn.init.zeros_(self.head.weight)
+        for layer in (*self.corrections, self.head):
+            nn.init.zeros_(layer.get_parameter("weight"))
+        self.register_load_state_dict_pre_hook(_add_colour_cues)
 
     def forward(self, evidence: Evidence) -> Tensor:
         """Return (B, L, 112, 112) logits for the 16 x 16 grid."""
@@ -93,13 +98,30 @@ class FewShotDecoder(nn.Module):
 
         path = self.blocks[0](torch.cat([coarse, self.token_votes[0](coarse, attention)], 1), deep)
         path = self.blocks[1](torch.cat([coarse, self.token_votes[1](path, attention)], 1), deep, path)
-        for index, shared in enumerate((middle, fine)):
+        rough_size = list(middle.shape[2:])
+        correction = torch.zeros_like(resize(main, rough_size))
+        pictures = (F.avg_pool2d(evidence.picture, 4), evidence.picture)
+        for index, (shared, picture) in enumerate(zip((middle, fine), pictures, strict=True)):
             look = for_each_label(shared)
             guide = torch.cat([resize(main_pair, list(look.shape[2:])), self.colour_votes[index](path, look)], 1)
-            path = self.blocks[2 + index](guide, look, path)
+            correction = correction + resize(self.corrections[index](path), rough_size)
+            cues = colour_cues((2 * resize(main, rough_size) + correction).sigmoid(), for_each_label(picture))
+            path = self.blocks[2 + index](guide, torch.cat([look, F.pixel_unshuffle(cues, 1 + index)], 1), path)
         logits = F.pixel_shuffle(self.head(path), 2)
-        logits = logits + 2 * resize(main, list(logits.shape[2:]))
+        size = list(logits.shape[2:])
+        logits = logits + 2 * resize(main, size) + resize(correction, size)
         return logits.reshape(batch, labels, logits.shape[2], logits.shape[3])
+
+
+def _add_colour_cues(decoder: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Migrate weights that release 0.1 saved. They give the cues no say, and so the same logits as they did."""
+    if f"{prefix}corrections.0.weight" in weights:
+        return
+    for index, added in enumerate((CUES, 4 * CUES)):
+        correction, fusion = f"corrections.{index}.weight", f"{prefix}blocks.{2 + index}.clka.fuse.conv.0.weight"
+        if fusion in weights:
+            weights[prefix + correction] = torch.zeros_like(decoder.get_parameter(correction))
+            weights[fusion] = F.pad(weights[fusion], (0, 0, 0, 0, 0, added))
 
 
 def _to_neighbours(affinity: Tensor, grid: list[int]) -> Tensor:

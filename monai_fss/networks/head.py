@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from monai_fss.networks import blocks, evidence, sums
+from monai_fss.networks import blocks, colour_cues, evidence, sums
 from monai_fss.networks.decoder import FewShotDecoder
 from monai_fss.networks.encoder import engine_rgb
 from monai_fss.networks.engine import run_compiled, source_digest
@@ -62,5 +62,5 @@ class _FlatHead(nn.Module):
 
 @functools.cache
 def _definition() -> str:
-    modules = (blocks.__name__, evidence.__name__, sums.__name__, FewShotDecoder.__module__, Prototype.__module__)
-    return source_digest(__name__, *modules)
+    modules = (module.__name__ for module in (blocks, colour_cues, evidence, sums))
+    return source_digest(__name__, *modules, FewShotDecoder.__module__, Prototype.__module__)

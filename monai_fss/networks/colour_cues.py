@@ -1,0 +1,75 @@
+"""A rough mask drawn again by the query's own colours, which place an outline more finely than tokens can."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from monai_fss.networks.blocks import resize
+
+REACHES = (0.05, 0.18)  # of the image's side: how far from a pixel the colours of the two sides are gathered
+CUES = len(REACHES) + 1
+FIT_PENALTY = 1e-3
+INVERSE_STEPS = 16  # enough for any matrix that the penalty allows
+
+
+def colour_cues(chance: Tensor, picture: Tensor) -> Tensor:
+    """Return (B, CUES, H, W) maps in [-1, 1], positive where a pixel's colour is the object's.
+
+    Args:
+        chance: (B, 1, h, w) probability of the object.
+        picture: (B, 3, H, W) standardised colours, at a whole multiple of that size.
+    """
+    small = F.avg_pool2d(picture, picture.shape[2] // chance.shape[2])
+    cues = [_between_sides(chance, small, picture, reach) for reach in REACHES]
+    return (2 * torch.cat([*cues, _fitted(chance, small, picture)], 1)).tanh()
+
+
+def _between_sides(chance: Tensor, small: Tensor, picture: Tensor, reach: float) -> Tensor:
+    """Where each colour lies on the way from the nearby background's mean, -0.5, to the nearby object's, 0.5."""
+
+    def mean_colour(side: Tensor) -> Tensor:
+        weight = side.square() + 1e-4  # squared, so that the mixed colours of the outline count for little
+        return _spread(weight * small, reach) / _spread(weight, reach)
+
+    inside, outside = mean_colour(chance), mean_colour(1 - chance)
+    direction = (inside - outside) / ((inside - outside).square().sum(1, keepdim=True) + 0.05)
+    midway = (direction * (inside + outside) / 2).sum(1, keepdim=True)
+    size = list(picture.shape[2:])
+    return (picture * resize(direction, size)).sum(1, keepdim=True) - resize(midway, size)
+
+
+def _fitted(chance: Tensor, small: Tensor, picture: Tensor) -> Tensor:
+    """A ridge regression from quadratic colour terms to the mask, near the object. It can tell three colours apart."""
+    near = _spread(chance.detach(), 0.09).flatten(2) + 1e-6
+    terms = _quadratic_terms(small)
+    weighted = terms * (near / near.sum(2, keepdim=True))
+    identity = torch.eye(terms.shape[1], device=terms.device)
+    # Half precision cannot hold the inverse.
+    with torch.autocast(terms.device.type, enabled=False):
+        inverse = _inverse(weighted @ terms.transpose(1, 2) + FIT_PENALTY * identity, identity)
+        weights = (chance.float() - 0.5).flatten(2) @ weighted.transpose(1, 2) @ inverse
+        return (weights @ _quadratic_terms(picture)).unflatten(2, picture.shape[2:])
+
+
+def _quadratic_terms(picture: Tensor) -> Tensor:
+    colours = (picture.flatten(2) / 4).tanh() * 4  # a lens's black corner must not outweigh the rest
+    others = torch.cat([colours[:, 1:], colours[:, :1]], 1)
+    return torch.cat([torch.ones_like(colours[:, :1]), colours, colours * colours / 2, colours * others / 2], 1)
+
+
+def _inverse(matrices: Tensor, identity: Tensor) -> Tensor:
+    """Invert positive definite matrices by Newton and Schulz's iteration, since ONNX has no solver."""
+    inverse = identity / (matrices * identity).sum((1, 2), keepdim=True)
+    for _ in range(INVERSE_STEPS):
+        inverse = inverse @ (2 * identity - matrices @ inverse)
+    return inverse
+
+
+def _spread(maps: Tensor, reach: float) -> Tensor:
+    """Sum (B, C, h, w) maps round each pixel, with weights that fall slowly enough to reach every other."""
+
+    def falling(side: int) -> Tensor:
+        at = torch.arange(side, device=maps.device) / (side * reach)
+        return (-(at[:, None] - at).abs()).exp()
+
+    return falling(maps.shape[2]) @ maps @ falling(maps.shape[3])
