@@ -12,10 +12,11 @@ from scipy import ndimage
 from scipy.special import expit, logit
 
 CERTAIN = 6.0  # the logit given to what the clean-up decides
+AS_SURE = 0.7  # a piece stays if its mean logit is this share of the main piece's: a nucleus may have several lobes
 
 
 def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
-    """In each slice, keep a flagged label's strongest component and fill its holes.
+    """In each slice, keep a flagged label's main piece and any that are nearly as sure, and fill their holes.
 
     Args:
         logits: (L, h, w) or (L, h, w, D).
@@ -25,7 +26,7 @@ def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
     flagged = np.flatnonzero(np.asarray(single_object)).tolist()
     for planes in _slices(cleaned):
         for label in flagged:
-            _keep_one_object(planes, label)
+            _keep_sure_pieces(planes, label)
     return cleaned
 
 
@@ -59,13 +60,16 @@ def _objectness(planes: np.ndarray) -> np.ndarray:
     return planes[0] if len(planes) == 1 else logit(expit(planes).sum(axis=0).clip(1e-6, 1 - 1e-6))
 
 
-def _keep_one_object(planes: np.ndarray, label: int) -> None:
+def _keep_sure_pieces(planes: np.ndarray, label: int) -> None:
     objects = _objectness(planes) > 0
     components, count = ndimage.label(objects & (planes.argmax(axis=0) == label))
     if count == 0:
         return
-    strength = np.bincount(components.ravel(), expit(planes[label]).ravel())[1:]
-    kept = components == strength.argmax() + 1
+    pieces, logits = components[components > 0] - 1, planes[label][components > 0]
+    main = np.bincount(pieces, expit(logits)).argmax()
+    sureness = np.bincount(pieces, logits) / np.bincount(pieces)
+    stays = sureness >= min(AS_SURE * sureness[main], sureness[main])  # among several labels, it can be below 0
+    kept = np.r_[False, stays][components]
     planes[label][(components > 0) & ~kept] = -CERTAIN
     planes[label][ndimage.binary_fill_holes(kept) & (_objectness(planes) <= 0)] = CERTAIN
 

@@ -38,14 +38,20 @@ def test_a_volume_is_restored_slice_by_slice():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_clean_up_leaves_one_solid_object_only_where_flagged(seed):
+def test_clean_up_leaves_fewer_and_solid_pieces_only_where_flagged(seed):
     logits = blobs(seed, (1, 48, 48)) + 3
     before = logits.copy()
     mask = restore_mask(clean_up(logits, [True]), (1, 48, 48))[0] > 0
-    assert ndimage.label(mask)[1] == 1
+    assert 0 < ndimage.label(mask)[1] < ndimage.label(logits[0] > 0)[1]
     assert np.array_equal(ndimage.binary_fill_holes(mask), mask)
     assert np.array_equal(logits, before)
     assert np.array_equal(clean_up(logits, [False]), before)
+
+
+def test_clean_up_keeps_a_second_lobe_and_drops_a_faint_patch():
+    logits = np.full((1, 9, 20), -8, np.float32)
+    logits[0, 1:8, 1:8], logits[0, 3:6, 9:12], logits[0, 2:7, 13:19] = 6, 5, 2
+    assert (clean_up(logits, [True])[0, 4, [4, 10, 15]] > 0).tolist() == [True, True, False]
 
 
 def test_clean_up_keeps_a_nucleus_inside_its_cytoplasm():
