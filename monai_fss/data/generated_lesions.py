@@ -7,6 +7,7 @@ from torch import Tensor
 
 from monai_fss.data.generated_camera import add_hair, add_lens, expose
 from monai_fss.data.generated_draws import Draws, blur, sample_at, turn
+from monai_fss.data.generated_marks import add_ink, add_patch, add_ruler
 
 SMALL_LESION = 0.12  # of the frame; an image with such a lesion can lend its skin to another
 
@@ -14,7 +15,8 @@ SMALL_LESION = 0.12  # of the frame; an image with such a lesion can lend its sk
 def vary_lesions(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Tensor]:
     """Draw from (M, 3, S, S) uint8 images and their (M, 1, S, S) bool masks, as floats in [0, 1].
 
-    Lesions come out turned, and often faint, tiny, filling the frame, or on other skin, under hair and a lens.
+    Lesions come out turned, and often faint, tiny, filling the frame, on other skin,
+    beside marks, under hair and a lens.
     """
     areas = masks.flatten(1).float().mean(1)
     by_area = areas.argsort()
@@ -47,8 +49,12 @@ def vary_lesions(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Te
     scenes = scenes * torch.exp(
         -draw.chance(0.2) * draw.uniform(0, 0.7) * scenes.new_tensor([0.8, 1.1, 1.3]).view(3, 1, 1)
     )
+    shown = (sample_at(mask, xy, "zeros") * present > 0.5).float()
+    beside = (1 - 4 * blur(shown, draw.size / 40)).clamp(min=0)
+    scenes = add_ink(scenes, draw, beside * draw.chance(0.15))
+    scenes = add_patch(add_ruler(scenes, draw, draw.chance(0.1)), draw, beside * draw.chance(0.1))
     scenes, view = add_lens(add_hair(scenes, draw, 0.2), draw, 0.25 + 0.4 * filling)
-    return expose(scenes, draw, draw.uniform(0, 1)), (sample_at(mask, xy, "zeros") * view * present > 0.5).float()
+    return expose(scenes, draw, draw.uniform(0, 1)), shown * (view > 0.5)
 
 
 def _skin_behind(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:

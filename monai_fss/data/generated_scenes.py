@@ -49,9 +49,9 @@ def draw_scenes(draw: Draws, textures: Tensor, labels: int) -> tuple[Tensor, Ten
         surface = torch.lerp(own, surface, draw.chance(0.15 if slot else 0, shared=True) * (1 - nested))
         images = _paint(draw, images, surface, depth, local, light, relief, place.radius)
 
-        mask = depth > 0
+        mask = _outline(draw, depth, local, place.radius)
         keeps_parts = (nested * draw.chance(0.5, shared=True)) > 0
-        visible = [earlier & ~mask for earlier in visible]
+        visible = [earlier & (depth <= 0) for earlier in visible]
         if whole:
             visible[-1] = torch.where(keeps_parts, whole[-1], visible[-1])
         visible.append(mask)
@@ -105,6 +105,14 @@ def _depth(draw: Draws, local: Tensor, xy: Tensor, radius: Tensor, variety: Tens
     branches = torch.minimum((draw.uniform(0.15, 0.4, shared=True) - field.abs()) * 0.12 / scale, depth + 0.4)
     kind = draw.uniform(0, 1, shared=True)
     return torch.where(kind < 0.07, pieces, torch.where(kind < 0.11, branches, depth))
+
+
+def _outline(draw: Draws, depth: Tensor, local: Tensor, radius: Tensor) -> Tensor:
+    """Return an object's mask. As in anatomy, it may lie by convention where nothing shows an edge."""
+    margin = draw.chance(0.15, shared=True) * draw.uniform(-0.08, 0.25, shared=True) * radius.clamp(max=0.35)
+    across = turn(local, draw.uniform(0, 7, shared=True))[:, :1]
+    cut_off = draw.chance(0.06, shared=True) * (across > draw.uniform(-0.2, 0.5, shared=True))
+    return (depth > -margin) & (cut_off == 0)
 
 
 def _grain(draw: Draws, textures: Tensor, xy: Tensor, variety: Tensor) -> Tensor:

@@ -1,13 +1,12 @@
 """Few-shot episodes that nobody annotated: invented classes, and dermoscopy images with model-labelled masks."""
 
-import math
 import random
 
 import torch
 from torch import Tensor
 
 from monai_fss.data.generated_camera import photograph
-from monai_fss.data.generated_draws import Draws, blur, sample_at
+from monai_fss.data.generated_draws import Draws, sample_at
 from monai_fss.data.generated_scenes import draw_scenes
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.evidence import gather_evidence
@@ -19,7 +18,8 @@ from monai_fss.training.evidence_pool import EvidencePool
 SHOTS = (1, 1, 1, 1, 1, 2, 2, 3, 3, 5, 5, 8, 20)
 QUERIES = 8
 LABELS = 4
-MIN_AREA = 0.002  # of a label in its supports, under which it teaches nothing
+ENOUGH_VIEWS = 16  # of a class's supports; encoding more would cost more than it teaches
+MIN_AREA = 0.005  # of a label in its supports, under which it teaches nothing
 
 
 def class_draws(classes: int, seed: int, device: torch.device) -> tuple[Draws, list[int]]:
@@ -55,14 +55,14 @@ def few_shot_pool(
     slip = draw.smooth(4, 2) * draw.uniform(0, 0.06) * draw.chance(0.25, shared=True)  # as a hasty or guessed outline
     views, targets = support_views(images[is_support], sample_at(masks, draw.xy + slip)[is_support])
     queries, truths = (part[~is_support] for part in _close_in(images, masks, draw))
-    view_levels, query_levels = encoder(views), encoder(queries)
+    query_levels = encoder(queries)
     view_index = torch.arange(len(views), device=images.device).view(-1, sum(shots)).split(shots, 1)
 
     pools = []
     for number, (k, index) in enumerate(zip(shots, view_index, strict=True)):
-        own, asked = index.flatten(), slice(number * QUERIES, (number + 1) * QUERIES)
+        own, asked = _enough_views(index), slice(number * QUERIES, (number + 1) * QUERIES)
         present = (targets[index[0]].amax((2, 3)) > 0.5).sum(0)
-        sums = SupportSums.of_views([level[own] for level in view_levels], targets[own], present, present, k)
+        sums = SupportSums.of_views(encoder(views[own]), targets[own], present, present, k)
         prototype = Prototype.from_sums(sums, keep_sums=False)
         evidence, _ = gather_evidence([level[asked] for level in query_levels], queries[asked], prototype)
         area = sums.y.mean(1) / k
@@ -77,12 +77,11 @@ def prototype_pool(encoder: PyramidEncoder, images: Tensor, masks: Tensor, proto
     return EvidencePool.of(evidence, masks, torch.ones(masks.shape[1], dtype=torch.bool, device=masks.device))
 
 
-def trimmed(masks: Tensor) -> Tensor:
-    """Pull the outlines of (N, 1, S, S) masks in by a twelfth of their radius, at most 5 pixels of 224."""
-    size = masks.shape[-1]
-    inset = (0.085 * (masks.sum((2, 3), keepdim=True) / math.pi).sqrt()).clamp(max=size / 45)
-    spread = size / 56
-    return (blur(masks, spread) > torch.special.ndtr(inset / spread)).float()
+def _enough_views(index: Tensor) -> Tensor:
+    """Pick from the (views, supports) ``index`` some views of each support, and each kind of view equally often."""
+    views, supports = index.shape
+    turn = torch.arange(views, device=index.device)[:, None] + torch.arange(supports, device=index.device)
+    return index[turn % views < ENOUGH_VIEWS / supports]
 
 
 def _close_in(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,7 @@
 """Model-labelled masks for dermoscopy images: a rough mask, with its outline moved to where the pigment fades."""
 
+import math
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -8,6 +10,7 @@ from skimage.morphology import convex_hull_image
 from torch import Tensor
 from torch.nn import functional as F
 
+from monai_fss.data.generated_draws import blur
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.spectral import WORKING_SIZE, field_of_view, is_doubtful
 
@@ -19,6 +22,18 @@ def settle_outlines(images: Tensor, rough: Tensor) -> tuple[Tensor, Tensor]:
     fields, trusted = zip(*map(_settle, labs, starts), strict=True)
     masks = resize(torch.from_numpy(np.stack(fields))[:, None], list(images.shape[2:]))[:, 0] > 0.5
     return masks.to(images.device), torch.tensor(trusted, device=images.device)
+
+
+def trimmed(masks: Tensor) -> Tensor:
+    """Pull the outlines of (N, 1, S, S) masks in by a tenth of their radius, at most a fortieth of the image.
+
+    Settled outlines are generous. Those of small lesions are left so, because people too draw them with a margin.
+    """
+    size, area = masks.shape[-1], masks.mean((2, 3), keepdim=True)
+    largeness = ((area - 0.02) / 0.07).clamp(0, 1)
+    inset = size * (0.095 * largeness * (area / math.pi).sqrt()).clamp(max=1 / 40)
+    spread = size / 56 * (0.25 + 0.75 * largeness)
+    return (blur(masks, spread) > torch.special.ndtr(inset / spread)).float()
 
 
 def _settle(lab: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, bool]:

@@ -20,7 +20,7 @@ from monai_fss.networks.prototype import Prototype, overall_look
 from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import SupportSums, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
-from monai_fss.training.lesion_masks import settle_outlines
+from monai_fss.training.lesion_masks import settle_outlines, trimmed
 
 BATCH = 32
 
@@ -34,7 +34,8 @@ class Lesions(NamedTuple):
 
     def vary(self, draw: Draws) -> tuple[Tensor, Tensor]:
         """Return a new image, and its mask, for each of the draws."""
-        return vary_lesions(self.images, self.masks, draw)
+        images, masks = vary_lesions(self.images, self.masks, draw)
+        return images, trimmed(masks)
 
 
 @torch.no_grad()

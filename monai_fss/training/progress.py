@@ -44,6 +44,9 @@ class Progress:
             raise InputError(
                 f"{self.file} is of a run of {plan[0]} epochs of {plan[1]} steps: use those, or another output_dir"
             )
+        if _weight_count(saved["optimizer"]) != _weight_count(state["optimizer"].state_dict()):
+            # Release 0.1's decoder had fewer layers. Its weights migrate, and the optimiser's averages start afresh.
+            state = {name: part for name, part in state.items() if name != "optimizer"}
         Checkpoint.load_objects(state, saved)
         if engine.state.epoch == engine.state.max_epochs:  # ignite would start a finished run all over again
             engine.add_event_handler(Events.STARTED, engine.terminate)
@@ -51,3 +54,7 @@ class Progress:
     def _save(self, state: Mapping[str, Any]) -> None:
         with atomic_write(self.file) as temporary:
             torch.save({name: part.state_dict() for name, part in state.items()}, temporary)
+
+
+def _weight_count(optimizer_state: Mapping[str, Any]) -> int:
+    return sum(len(group["params"]) for group in optimizer_state["param_groups"])

@@ -21,14 +21,12 @@ from monai_fss.training.episodes import (
     invented_classes,
     lesion_classes,
     prototype_pool,
-    trimmed,
 )
 from monai_fss.training.evidence_pool import EvidencePool
 from monai_fss.training.lesions import Lesions
 
-LESION_SHARE = (
-    0.1875  # of the classes and of a batch, for lesions as few-shot classes and again for the built-in prototype
-)
+# Of the classes and of a batch: for lesions as few-shot classes, and again for the built-in prototype.
+LESION_SHARE = 3 / 16
 
 
 class GeneratedEpisodes(IterableDataset):
@@ -98,9 +96,7 @@ class GeneratedEpisodes(IterableDataset):
 
         def built_in(seed: int) -> EvidencePool:
             draw = Draws([1] * 2 * QUERIES * at_once, INPUT_SIZE, seed, device)
-            images, masks = self.lesions.vary(draw)
-            # The model-labelled outlines are generous, and the decoder would learn to stand off from a clear edge.
-            return prototype_pool(self.encoder, images, trimmed(masks), (self.prototype, lightened)[seed % 2])
+            return prototype_pool(self.encoder, *self.lesions.vary(draw), (self.prototype, lightened)[seed % 2])
 
         shares = ((invented, 1), (disguised, LESION_SHARE), (built_in, LESION_SHARE))
         return [

@@ -5,12 +5,15 @@ import pytest
 import torch
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
+from safetensors.torch import load_file
 
 from monai_fss import Segmenter
 from monai_fss.errors import InputError, unwrapped_errors
 from monai_fss.inference.bundle import bundle_root
+from monai_fss.inference.support_sums import unnest
 from monai_fss.training import episodes, lesions, stream
 from tests.masks import dice, picture
+from tests.networks.test_decoder import FIRST_RELEASE
 
 
 @pytest.fixture
@@ -72,3 +75,23 @@ def test_a_prototype_made_from_unlabelled_images_finds_lesions(workflow, samples
     segmenter.pipeline.network.load_state_dict(torch.load(tmp_path / "made" / "model.pt"))
     assert segmenter.pipeline.network.prototype.sums.images == pytest.approx(3)
     assert dice(segmenter(samples / "a.png").mask, picture(samples / "a_mask.png")) > 0.8
+
+
+def test_a_run_that_release_0_1_began_is_finished(workflow, tmp_path):
+    weights = load_file(FIRST_RELEASE)
+    layers = [torch.nn.Parameter(torch.zeros(1)) for _ in range(3)]
+    optimizer = torch.optim.AdamW(layers)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-9, total_steps=4, pct_start=0.02, cycle_momentum=False)
+    schedule.last_epoch = 2
+    checkpoint = {
+        "model": unnest("decoder", weights),
+        "optimizer": optimizer.state_dict(),
+        "lr_scheduler": schedule.state_dict(),
+        "trainer": {"epoch_length": 2, "max_epochs": 2, "iteration": 2},
+    }
+    (tmp_path / "old").mkdir()
+    torch.save(checkpoint, tmp_path / "old" / "checkpoint.pt")
+    decoder = {"_target_": "monai_fss.networks.decoder.FewShotDecoder", "widths": [4, 4, 4, 4]}
+    workflow("old", **{"network_def#decoder": decoder}).run()
+    change = torch.load(tmp_path / "old" / "model.pt")["decoder.head.weight"] - weights["decoder.head.weight"]
+    assert 0 < change.abs().max() < 0.02
