@@ -17,7 +17,7 @@ from monai_fss.errors import InputError
 from monai_fss.inference.support_sums import LabelledSums, nest, unnest
 
 PROTOTYPE = "monai-fss prototype"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,17 +29,20 @@ class SavedPrototype:
         names: of its labels, in the order of ``sums.values``.
         backbone: the encoder that the sums are of.
         decoder: the weights of a fine-tuned decoder, or nothing.
+        unannotated: whether the spectral step found all its objects. Version 1 did not record that.
     """
 
     sums: LabelledSums
     names: list[str]
     backbone: str
     decoder: dict[str, Tensor]
+    unannotated: bool
 
     def write(self, path: Path) -> None:
         """Write it whole or not at all."""
         tensors = self.sums.to_tensors() | nest("decoder", self.decoder)
-        write_tensors(path, PROTOTYPE, tensors, {"names": self.names, "backbone": self.backbone})
+        header = {"names": self.names, "backbone": self.backbone, "unannotated": self.unannotated}
+        write_tensors(path, PROTOTYPE, tensors, header)
 
     @classmethod
     def read(cls, path: Path) -> "SavedPrototype":
@@ -48,7 +51,7 @@ class SavedPrototype:
         try:
             sums = LabelledSums.from_tensors(tensors)
             names = [str(name) for _, name in zip(sums.values, header["names"], strict=True)]
-            return cls(sums, names, header["backbone"], unnest("decoder", tensors))
+            return cls(sums, names, header["backbone"], unnest("decoder", tensors), bool(header.get("unannotated")))
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{path}: the saved prototype is damaged") from error
 

@@ -8,7 +8,7 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from monai_fss.data.ledger import file_digest
 from monai_fss.data.reading import Scan
 from monai_fss.errors import InputError
 from monai_fss.inference import support_rules as rules
-from monai_fss.inference.prototype_file import SavedPrototype, read_tensors, write_tensors
+from monai_fss.inference.prototype_file import SavedPrototype
 from monai_fss.inference.support_files import Loader, list_folder, list_pairs
 from monai_fss.inference.support_labels import (
     OBJECT,
@@ -37,14 +37,14 @@ from monai_fss.inference.support_labels import (
 from monai_fss.inference.support_lesson import Example, Facts, Lesson
 from monai_fss.inference.support_notes import describe, some_of
 from monai_fss.inference.support_sample import Sample, make_sample
-from monai_fss.inference.support_sums import LabelledSums, nest, unnest
+from monai_fss.inference.support_state import SupportState
+from monai_fss.inference.support_sums import LabelledSums
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
 
 Support = str | os.PathLike[str] | Iterable[tuple[Any, Any]] | None
 
 MOST_EXAMPLES = 24  # of the trusted supports, and again of the doubtful ones
-_STATE = "monai-fss support state"
 
 
 class SupportSet:
@@ -75,11 +75,12 @@ class SupportSet:
         self._read_notes: list[str] = []
         self._saved: LabelledSums | None = None
         self._saved_digest = ""
+        self._saved_unannotated = True
         self._decoder: dict[str, Tensor] = {}
         self._facts: dict[str, Facts] = {}
         self._loaders: dict[str, Loader] = {}
         self._examples: dict[str, Example] = {}
-        self._totals: dict[str, LabelledSums] | None = {}  # by `_group`; None when they must be summed afresh
+        self._totals: dict[str, LabelledSums] | None = {}  # by `group_of`; None when they must be summed afresh
         self._describe()
 
     def __len__(self) -> int:
@@ -126,7 +127,7 @@ class SupportSet:
             self.remove(key)
         self._facts[key], self._loaders[key] = facts, load
         if self._totals is not None:
-            group = _group(facts)
+            group = rules.group_of(facts)
             self._totals[group] = self._totals[group] + sums if group in self._totals else sums
         shown = (self._facts[other].origin == "doubtful" for other in self._examples)
         if sum(doubtful == (facts.origin == "doubtful") for doubtful in shown) < MOST_EXAMPLES:
@@ -139,10 +140,10 @@ class SupportSet:
             raise InputError(f"there is no support called {key!r}")
         facts, load = self._facts.pop(key), self._loaders.pop(key)
         self._examples.pop(key, None)
-        totals, group, self._totals = self._totals, _group(facts), None
+        totals, group, self._totals = self._totals, rules.group_of(facts), None
         if totals is None:
             return
-        if all(_group(other) != group for other in self._facts.values()):
+        if all(rules.group_of(other) != group for other in self._facts.values()):
             self._totals = {name: total for name, total in totals.items() if name != group}
             return
         with suppress(InputError, OSError):
@@ -178,13 +179,17 @@ class SupportSet:
             return
         sums = self.sums()
         prototype = Prototype.from_sums(sums.sums, keep_sums=False).to(self._built_in.readout.device)
-        prototype.volume_shape = sums.mean_shape()
+        prototype.volume_shape, prototype.unannotated = sums.mean_shape(), self._is_unannotated()
         self.network.prototype = prototype
 
     def sums(self) -> LabelledSums:
         """Return what the prototype is solved from, as of the last `apply`."""
-        groups = {_group(facts) for key, facts in self._facts.items() if key not in self.left_out}
-        parts = [total for group, total in sorted((self._totals or {}).items()) if group in groups]
+        groups = {rules.group_of(facts) for key, facts in self._facts.items() if key not in self.left_out}
+        parts = [
+            total * rules.FOUND_WEIGHT if group == "found" and self.with_built_in else total
+            for group, total in sorted((self._totals or {}).items())
+            if group in groups
+        ]
         if self._saved is not None:
             parts.append(self._saved)
         if self.with_built_in:
@@ -227,17 +232,13 @@ class SupportSet:
         """Save the prototype, to give as a support later or to share."""
         self.apply()
         names, backbone = list(self.labels.values()), self.network.encoder.backbone
-        SavedPrototype(self.sums(), names, backbone, self._decoder).write(Path(path))
+        SavedPrototype(self.sums(), names, backbone, self._decoder, self._is_unannotated()).write(Path(path))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Save the running sums and the supports' names, so that `load_state` need not encode them again."""
         if self._totals is None:
             self._sum_afresh()
-        tensors = nest("decoder", self._decoder)
-        for group, total in (self._totals or {}).items():
-            tensors |= nest(group, total.to_tensors())
-        facts = {key: astuple(facts) for key, facts in self._facts.items()}
-        write_tensors(Path(path), _STATE, tensors, {"basis": self._basis(), "facts": facts})
+        SupportState(self._facts, self._totals or {}, self._decoder).write(Path(path), self._basis())
 
     def load_state(self, path: str | os.PathLike[str], load: Callable[[str], Sample]) -> bool:
         """Replace the supports by those of `save_state`; ``load`` reads one by its key.
@@ -245,21 +246,13 @@ class SupportSet:
         Returns:
             False, with nothing changed, if the file is missing, damaged, or of other weights or labels.
         """
-        try:
-            tensors, header = read_tensors(Path(path), _STATE)
-        except InputError:
+        if (state := SupportState.read(Path(path), self._basis())) is None:
             return False
-        if header["basis"] != self._basis():
-            return False
-        self._facts = {
-            key: Facts(digest, tuple(shown), *rest) for key, (digest, shown, *rest) in header["facts"].items()
-        }
+        self._facts, self._totals = state.facts, state.totals
         self._loaders = {key: self._loaders.get(key, functools.partial(load, key)) for key in self._facts}
         self._examples = {key: example for key, example in self._examples.items() if key in self}
-        groups = set(map(_group, self._facts.values()))
-        self._totals = {group: LabelledSums.from_tensors(unnest(group, tensors)) for group in groups}
-        if decoder := unnest("decoder", tensors):
-            self.use_decoder(decoder)
+        if state.decoder:
+            self.use_decoder(state.decoder)
         return True
 
     def _read_saved(self, path: Path) -> None:
@@ -272,6 +265,7 @@ class SupportSet:
             self.use_decoder(saved.decoder)
         self._saved = saved.sums if self._saved is None else self._saved + saved.sums
         self._saved_digest += file_digest(path)
+        self._saved_unannotated &= saved.unannotated
         self._names |= zip(saved.sums.values, saved.names, strict=True)
         self._read_notes.append(f"Support: a saved prototype{' with a fine-tuned decoder' if saved.decoder else ''}.")
 
@@ -297,6 +291,10 @@ class SupportSet:
 
     def _shows_one_object(self) -> bool:
         return len(self._values()) == 1 and all(map(is_binary, self._masks()))
+
+    def _is_unannotated(self) -> bool:
+        spectral = all(facts.origin in ("found", "doubtful") for facts, _ in self.samples())
+        return spectral and self._saved_unannotated and not self.with_built_in
 
     def _describe(self) -> None:
         values, one_object = self._values(), self._shows_one_object()
@@ -327,13 +325,6 @@ class SupportSet:
             self._saved_digest,
             sorted(self._picked or ()),
         ]
-
-
-def _group(facts: Facts) -> str:
-    """Supports are summed in a few groups, because whether one counts, and under which label, depends on the others."""
-    if facts.origin in ("doubtful", "blank"):
-        return facts.origin
-    return f"only {facts.values[0]}" if facts.values and is_binary(facts.values) else "labelled"
 
 
 def _digest(tensors: Mapping[str, Tensor]) -> str:

@@ -1,12 +1,12 @@
 """Reading ``boxes.csv``."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from monai_fss.data.formats import stem
+from monai_fss.data.pairing import fold_name
 from monai_fss.data.sources import Source
 from monai_fss.data.tables import parse_number, read_table
 from monai_fss.errors import InputError
@@ -97,4 +97,4 @@ def _finder(images: Sequence[Source]) -> Callable[[str], Source]:
 
 
 def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
+    return fold_name(name).replace("\\", "/")

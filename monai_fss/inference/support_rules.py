@@ -3,10 +3,12 @@
 from collections.abc import Collection, Mapping
 from statistics import mean, median
 
-from monai_fss.inference.support_labels import UNNAMED
+from monai_fss.inference.support_labels import UNNAMED, is_binary
 from monai_fss.inference.support_lesson import Facts
+from monai_fss.networks.prototype import MANY_SUPPORTS
 
-BUILT_IN_WEIGHT = 20  # in images
+BUILT_IN_WEIGHT = MANY_SUPPORTS  # in images; the decoder is trained on the built-in prototype at that weight too
+FOUND_WEIGHT = 0.05  # of a spectral mask beside the built-in prototype, which outlines skin better than that does
 MIN_LIKENESS = 0.7  # some blood cells pass for skin at 0.5
 MIN_CONTRAST = 0.6
 MIN_DICE = 0.4
@@ -14,6 +16,13 @@ MIN_DICE = 0.4
 _DOUBTFUL = "its spectral mask is ragged or runs off the image"
 _BLANK = "the spectral step found no object"
 _UNNAMED = "without a mask it is not known which label its object has"
+
+
+def group_of(facts: Facts) -> str:
+    """Supports are summed in a few groups, because whether one counts, and under which label, depends on the others."""
+    if facts.origin in ("found", "doubtful", "blank"):
+        return facts.origin
+    return f"only {facts.values[0]}" if facts.values and is_binary(facts.values) else "labelled"
 
 
 def left_out(facts: Mapping[str, Facts], one_object: bool, has_prototype: bool) -> dict[str, str]:

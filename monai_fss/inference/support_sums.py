@@ -54,6 +54,9 @@ class LabelledSums:
         first, second = self._aligned(other)
         return type(self)(first.sums - second.sums, first.values, first.shapes - second.shapes)
 
+    def __mul__(self, factor: float) -> Self:
+        return replace(self, sums=self.sums * factor, shapes=self.shapes * factor)
+
     def _aligned(self, other: Self) -> tuple[Self, Self]:
         values = tuple(dict.fromkeys(self.values + other.values))
         return self.picked(values), other.picked(values)

@@ -17,7 +17,7 @@ RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one fo
 READOUTS = RIDGES + 2 * LEVELS  # then the cosines to each level's mean object and mean background
 CONTEXT = 3
 MANY_SUPPORTS = 20  # the decoder is trained up to this many, and takes more for the same
-MAIN_PENALTY = 0.09 / 256
+MAIN_PENALTY = 0.25 / 256
 LEVEL_PENALTY = 0.3 / 256
 SINGLE_SHARE = 0.8
 MIN_LOOKS = 200
@@ -41,6 +41,7 @@ class Prototype(nn.Module):
     whitening: Tensor  # (C, C) gives an image's way from the centre a length under 1 if it is like the supports
     single_object: Tensor  # (L,) whether the supports' masks were one piece with no hole
     volume_shape: Tensor | None = None  # (L, G, G, G) mean shape in fully labelled support volumes
+    unannotated: bool = False  # whether the spectral step found the object in every support
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
         super().__init__()
@@ -121,8 +122,7 @@ def _solve(sums: SupportSums) -> dict[str, Tensor]:
         return torch.cholesky_solve(flat.T, torch.linalg.cholesky_ex(system).L).T.reshape(targets[..., part].shape)
 
     readout = covariance.new_zeros(len(area), READOUTS, len(mean_x))
-    deep = slice(edges[1], None)
-    readout[:, : CELLS**2, deep] = ridge(deep, cross, MAIN_PENALTY)
+    readout[:, : CELLS**2] = ridge(slice(None), cross, MAIN_PENALTY)
     for level in range(LEVELS):
         part = slice(edges[level], edges[level + 1])
         readout[:, CELLS**2 + level, part] = ridge(part, cross.mean(1), LEVEL_PENALTY)

@@ -9,14 +9,19 @@ from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from monai_fss.networks.blocks import resize
 from monai_fss.networks.decoder import FewShotDecoder
 from monai_fss.networks.encoder import PyramidEncoder, unit_rgb
 from monai_fss.networks.head import can_compile, head, run_head
 from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, support_views, to_input_size
 
 __all__ = ["SUPPORT_SIZE", "FewShotSegNet", "Prediction"]
+
+OWN_CUT_WEIGHT = 14  # logits for the whole height of a query's Fiedler map
+OWN_CUT_LEVEL = -0.15  # where that map is neutral: the cut at 0 tends to lose an object's thin parts
 
 
 class Prediction(NamedTuple):
@@ -51,8 +56,13 @@ class FewShotSegNet(nn.Module):
         """
         levels = self.encoder(images)
         if self.encoder.uses_engine(images) and can_compile(self.decoder):
-            return Prediction(*run_head(levels, images, self.prototype, self.decoder))
-        return self.decode(levels, images)
+            logits, likeness = run_head(levels, images, self.prototype, self.decoder)
+        else:
+            logits, likeness = self.decode(levels, images)
+        if self.prototype.unannotated:
+            # Such supports ask for what the spectral step finds, and any one of their own cuts may have failed.
+            logits = logits + _own_cut(levels, images, list(logits.shape[2:]))
+        return Prediction(logits, likeness)
 
     def decode(self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype | None = None) -> Prediction:
         """Predict from the encoder's ``levels`` of ``images``, by the network's prototype unless one is given."""
@@ -78,6 +88,13 @@ class FewShotSegNet(nn.Module):
         )
         present = torch.from_numpy(shapes.any((2, 3))).sum(0)
         return SupportSums.of_views(self.encoder(views), targets, present, single.sum(0), len(images))
+
+
+def _own_cut(levels: Sequence[Tensor], images: Tensor, size: list[int]) -> Tensor:
+    """Return the images' spectral cuts as (B, 1, s, s) logits."""
+    fiedler = SpectralPartition()(levels, images).fiedler
+    fiedler = torch.where(fiedler == 0, -0.5, fiedler)  # outside the field of view, as low as the rim
+    return OWN_CUT_WEIGHT * (resize(fiedler[:, None], size) - OWN_CUT_LEVEL)
 
 
 def _is_one_piece(mask: np.ndarray) -> bool:

@@ -34,7 +34,7 @@ def test_responses_are_ridge_regressions_on_the_supports_tokens(seed, count):
     tokens = [level.permute(0, 2, 3, 1).flatten(0, 2).double().numpy() for level in levels]
     tokens = [level / np.linalg.norm(level, axis=1, keepdims=True) for level in tokens]
     cells = [2 * masks[:, 1, row::2, column::2].flatten().numpy() - 1 for row in (0, 1) for column in (0, 1)]
-    expected = [ridge_fit(np.hstack(tokens[1:]), cell, MAIN_PENALTY / count**0.5) for cell in cells]
+    expected = [ridge_fit(np.hstack(tokens), cell, MAIN_PENALTY / count**0.5) for cell in cells]
     expected += [ridge_fit(level, np.mean(cells, 0), LEVEL_PENALTY / count**0.5) for level in tokens]
     np.testing.assert_allclose(responses[:, :8].transpose(0, 1).flatten(1), expected, atol=2e-3)
 

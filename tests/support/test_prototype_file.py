@@ -54,6 +54,17 @@ def test_more_supports_add_to_it(toy, saved, shapes):
     }
 
 
+def test_a_prototype_of_unannotated_supports_stays_one_until_a_mask_joins_them(toy, shapes, tmp_path):
+    support = SupportSet(toy())
+    support.add("a", shapes(0)[0])
+    support.save(tmp_path / "p.fss")
+    loaded = load_support(toy(), tmp_path / "p.fss")
+    assert support.network.prototype.unannotated and loaded.network.prototype.unannotated
+    loaded.add("b", *shapes(1)[:2])
+    loaded.apply()
+    assert not loaded.network.prototype.unannotated
+
+
 class Trap:
     def __init__(self, path):
         self.path = path
@@ -74,7 +85,7 @@ def header(**fields):
         (lambda path: torch.save(Trap(path.with_name("ran")), path), "is not a"),
         (lambda path: save_file({"x": torch.ones(1)}, path), "is not a"),
         (lambda path: save_file({"x": torch.ones(1)}, path, header(version=1)), "damaged"),
-        (lambda path: save_file({"x": torch.ones(1)}, path, header(version=2)), "later release"),
+        (lambda path: save_file({"x": torch.ones(1)}, path, header(version=3)), "later release"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"colour", b"shapes")), "encoder shapes"),
     ],
 )
@@ -107,7 +118,7 @@ def test_version_1_opens(shipped, tmp_path):
     assert load_support(shipped, tmp_path / "old.fss").labels == {3: "liver"}
     # With unit covariance, the regression is the covariance with the mask in +-1: the last feature alone.
     torch.testing.assert_close(shipped.prototype.readout[0, 0], torch.eye(size)[-1], atol=0.01, rtol=0)
-    assert shipped.prototype.single_object.tolist() == [True]
+    assert shipped.prototype.single_object.tolist() == [True] and not shipped.prototype.unannotated
 
 
 def test_fit_does_not_replace_a_file_of_another_kind(tmp_path):

@@ -6,6 +6,7 @@ import torch
 from monai_fss.inference.support import load_support
 from monai_fss.inference.support_lesson import Facts
 from monai_fss.inference.support_rules import built_in_explains, left_out
+from monai_fss.networks import FewShotDecoder, Prototype
 from monai_fss.transforms.loading import load_scan, to_tensor
 from monai_fss.transforms.restore import restore_mask
 from tests.masks import dice, picture
@@ -25,6 +26,21 @@ def segment(network, image):
 def test_a_skin_mask_adds_to_the_built_in_prototype(shipped, shared_data):
     support = load_support(shipped, [case(shared_data / "isic2017/validation", 0)])
     assert support.with_built_in and support.sums().sums.images == pytest.approx(21)
+
+
+def test_unlabelled_skin_hardly_moves_the_built_in_prototype(shipped, samples):
+    before = segment(shipped, samples / "c.jpg")
+    support = load_support(shipped, [(image, None) for image in sorted((samples / "images").iterdir())[:3]])
+    assert support.with_built_in and not shipped.prototype.unannotated
+    assert 20 < support.sums().sums.images < 20.5
+    assert dice(segment(shipped, samples / "c.jpg"), before) > 0.97
+
+
+def test_with_unannotated_supports_a_querys_own_cut_has_a_say(shipped, samples):
+    shipped.prototype, shipped.decoder = Prototype(), FewShotDecoder()  # together they say "nothing" everywhere
+    assert not segment(shipped, samples / "a.png").any()
+    shipped.prototype.unannotated = True
+    assert dice(segment(shipped, samples / "a.png"), picture(samples / "a_mask.png")) > 0.8
 
 
 def test_the_background_of_skin_replaces_it_and_is_followed(shipped, shared_data):
