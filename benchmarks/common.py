@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 YARDSTICK_MODEL = "vit_small_patch14_reg4_dinov2.lvd142m"
+COMMAND = ("-c", "import sys; from monai_fss.cli import main; sys.exit(main())")  # for python, in place of monai-fss
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
@@ -71,8 +72,7 @@ def run_python(*arguments: object, env: Mapping[str, str] | None = None, status:
 
 def run_command(*arguments: object, env: Mapping[str, str] | None = None, status: int = 0) -> ProcessCost:
     """Run ``monai-fss ARGUMENTS`` as its installed script does."""
-    script = "import sys; from monai_fss.cli import main; sys.exit(main())"
-    return run_python("-c", script, *arguments, env=env, status=status)
+    return run_python(*COMMAND, *arguments, env=env, status=status)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

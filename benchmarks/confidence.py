@@ -52,10 +52,7 @@ def segment(segmenter: Segmenter, images: Sequence[Source]) -> Iterator[tuple[It
 
 
 def true_dsc(segmenter: Segmenter, result: Result, mask: Source) -> float:
-    true, values = read_mask(mask, result.geometry), segmenter.support.labels
-    if len(values) == 1:
-        return dsc(result.slices, true)
-    return float(np.mean([dsc(result.slices == value, true == value) for value in values]))
+    return dsc(result.slices, read_mask(mask, result.geometry), segmenter.support.labels)
 
 
 def foretelling(title: str, segmenter: Segmenter, pairs: Pairs) -> list[object]:

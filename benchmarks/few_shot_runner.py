@@ -6,7 +6,7 @@ import hashlib
 import multiprocessing
 import random
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -161,6 +161,8 @@ class Runner:
         return scores
 
 
-def dsc(predicted: np.ndarray, true: np.ndarray) -> float:
-    """DSC of the non-zero pixels."""
+def dsc(predicted: np.ndarray, true: np.ndarray, labels: Collection[int] = ()) -> float:
+    """The mean DSC of several ``labels``, or else that of the non-zero pixels."""
+    if len(labels) > 1:
+        return float(np.mean([dsc(predicted == value, true == value) for value in labels]))
     return float(compute_dsc(*(torch.from_numpy(mask != 0)[None, None] for mask in (predicted, true))))

@@ -13,6 +13,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
 from benchmarks.common import argument_parser, print_table
+from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
 from monai_fss.data import find_images
 
@@ -72,17 +73,15 @@ def main() -> None:
         path = Path(folder, "picture")
         for place, source in enumerate(find_images(data / "ph2" / "PH2Dataset").sources):
             pixels = np.array(Image.open(source.files[0]))
-            original = segmenter(source.files[0]).mask > 0
+            original = segmenter(source.files[0]).mask
             for name, encode in (LOSSY if place % 10 else forms).items():  # Lossless forms give the same pixels.
                 path.write_bytes(encode(pixels))
-                mask = segmenter(path).mask > 0
-                total = mask.sum() + original.sum()
-                scores[name].append(2 * (mask & original).sum() / total if total else 1.0)
+                scores[name].append(dsc(segmenter(path).mask, original))
     print_table(
         ["form", "lossless", "mean DSC", "lowest DSC", "identical masks"],
         (
-            [name, "yes" if name in LOSSLESS else "no", np.mean(dsc), min(dsc), f"{dsc.count(1)} of {len(dsc)}"]
-            for name, dsc in scores.items()
+            [name, "yes" if name in LOSSLESS else "no", np.mean(each), min(each), f"{each.count(1)} of {len(each)}"]
+            for name, each in scores.items()
         ),
     )
 

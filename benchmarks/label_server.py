@@ -13,6 +13,8 @@ from pathlib import Path
 
 from monailabel.client import MONAILabelClient
 
+from benchmarks.common import COMMAND
+
 
 @dataclass(frozen=True)
 class Server:
@@ -43,4 +45,4 @@ def running(arguments: Sequence[object], env: Mapping[str, str] | None = None) -
 
 def label_command(studies: Path, *options: object) -> list[object]:
     """The arguments for `running` that serve ``studies`` on a free port."""
-    return ["-c", "from monai_fss.cli import main; raise SystemExit(main())", "label", studies, "--port", 0, *options]
+    return [*COMMAND, "label", studies, "--port", 0, *options]

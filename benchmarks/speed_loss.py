@@ -1,18 +1,16 @@
 """What the fast path costs in DSC: each set, from the same supports, with it and in plain fp32 torch."""
 
 import random
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from benchmarks.common import argument_parser, print_table
+from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
 from monai_fss.data.masks import read_mask
 from monai_fss.data.pairing import pair_masks
 from monai_fss.data.sources import find_images
-from monai_fss.metrics.overlap import compute_dsc
 
 # Each set's images, masks and number of supports; with none, the built-in prototype serves.
 SETS = {
@@ -25,12 +23,6 @@ SETS = {
     "hippocampus": ("hippocampus/images", "hippocampus/masks", 1),
 }
 SLICES_PER_VOLUME = 35
-
-
-def dsc(mask: np.ndarray, truth: np.ndarray, values: Sequence[int]) -> float:
-    """The mean over the labels."""
-    labelled = [np.stack([each == v for v in values] if len(values) > 1 else [each > 0]) for each in (mask, truth)]
-    return compute_dsc(*(torch.from_numpy(each)[None] for each in labelled)).mean().item()
 
 
 def compare(title: str, data: Path, most: int | None) -> list[object]:

@@ -83,9 +83,8 @@ def _label_value(segment: Dataset) -> int:
 
 def _reference(dataset: Dataset, index: int) -> tuple[str, int]:
     """The instance, and the frame in it, that one frame of the segmentation was drawn on."""
-    source = (header.frame_group(dataset, index, "DerivationImageSequence").get("SourceImageSequence") or [Dataset()])[
-        0
-    ]
+    sources = header.frame_group(dataset, index, "DerivationImageSequence").get("SourceImageSequence")
+    source = sources[0] if sources else Dataset()
     return header.text(source, "ReferencedSOPInstanceUID"), int(header.number(source, "ReferencedFrameNumber", 1)) - 1
 
 

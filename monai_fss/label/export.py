@@ -4,8 +4,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import nrrd
-
 from monai_fss.data.formats import stem
 from monai_fss.data.sources import PathLike
 from monai_fss.errors import InputError
@@ -47,9 +45,6 @@ def copy_support(store: LabelStore, folder: Path, limit: int | None = None) -> i
         else:  # A series gets a folder to itself, which gives it the same name there.
             for number, file in enumerate(files):
                 _copy(file, image / f"{number:05d}.dcm")
-        if image.suffix.lower() == ".nhdr":
-            voxels, header = nrrd.read(str(files[0]))
-            nrrd.write(str(image), voxels, {key: header[key] for key in header.keys() - {"data file", "datafile"}})
         _copy(label, folder / "masks" / (name + label.name.removeprefix(stem(label.name))))
     return len(names)
 
