@@ -12,7 +12,7 @@ from skimage.filters import threshold_otsu
 
 from monai_fss.data.reading import scan_from_array
 from monai_fss.networks.spectral import WORKING_SIZE, field_of_view
-from monai_fss.transforms.restore import clean_up, restore_mask
+from monai_fss.transforms.restore import restore_mask
 from monai_fss.transforms.spectral import SpectralMask
 
 SAM_MODEL = "facebook/sam-vit-base"
@@ -40,8 +40,10 @@ def _colours(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _lesion(region: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """The product's clean-up too: the largest piece with its holes filled, at the image's size."""
-    return restore_mask(clean_up(region[None] - 0.5, [True]), (1, *pixels.shape[:2]))[0] > 0
+    """The largest piece with its holes filled, at the image's size."""
+    pieces, count = ndimage.label(region)
+    largest = pieces == 1 + np.bincount(pieces.ravel(), minlength=count + 2)[1:].argmax()
+    return restore_mask(ndimage.binary_fill_holes(largest)[None] - 0.5, (1, *pixels.shape[:2]))[0] > 0
 
 
 _load_spectral = cache(SpectralMask)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import curve_fit
 from scipy.special import expit
-from scipy.stats import rankdata, spearmanr
+from scipy.stats import spearmanr
 
 from benchmarks.common import argument_parser, print_table
 from benchmarks.few_shot_runner import dsc
@@ -85,16 +85,15 @@ def refusals(data: Path, built_in: Segmenter) -> Iterator[list[object]]:
 
 
 def calibrate(segmenter: Segmenter, pairs: Pairs) -> None:
-    """The weights' proportions are fitted to the order of the scores, and their scale to the scores themselves."""
+    """The agreements count equally: weights fitted to one data set's masks rank another's worse."""
     cues, scores = [], []
     for (item, result), (_, mask) in zip(segment(segmenter, [image for image, _ in pairs]), pairs, strict=True):
         for cue in agreements(result.logits, to_pixels(item["image"]), result.slices, [1]):
-            cues.append(cue)
+            cues.append(cue.mean())
             scores.append(true_dsc(segmenter, result, mask))
-    weights = np.linalg.lstsq(np.column_stack([cues, np.ones(len(cues))]), rankdata(scores) / len(scores))[0][:-1]
-    (scale, intercept), _ = curve_fit(lambda x, scale, shift: expit(scale * x + shift), cues @ weights, scores)
-    print(f"INTERCEPT, WEIGHTS = {intercept:.2f}, {tuple((scale * weights).round(2).tolist())}")
-    print(f"Spearman on these {len(scores)} images: {spearmanr(cues @ weights, scores).statistic:.3f}")
+    (slope, intercept), _ = curve_fit(lambda x, slope, shift: expit(slope * x + shift), cues, scores)
+    print(f"INTERCEPT, SLOPE = {intercept:.2f}, {slope:.2f}")
+    print(f"Spearman on these {len(scores)} images: {spearmanr(cues, scores).statistic:.3f}")
 
 
 def main() -> None:

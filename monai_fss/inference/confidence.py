@@ -1,6 +1,6 @@
 """How far a result can be trusted when there is no truth to compare it with.
 
-A right mask stays much the same when it is drawn again in another way. The confidence weighs four such agreements.
+A right mask stays much the same when it is drawn again in another way. The confidence averages four such agreements.
 All of it is NumPy and Pillow, which run beside the network in other threads without taking its cores.
 """
 
@@ -15,8 +15,9 @@ from scipy.special import expit, logit
 
 REVIEW_BELOW = 0.75
 UNLIKE_BELOW = 0.5
-# The logit of the DSC, from those of `agreements`. `python -m benchmarks.confidence --calibrate` fits these.
-INTERCEPT, WEIGHTS = -0.81, (0.32, 0.15, 0.41, 0.27)
+# The logit of the DSC, from the mean of `agreements`. `python -m benchmarks.confidence --calibrate` fits these.
+INTERCEPT, SLOPE = -0.82, 1.07
+RIVALS = 4
 
 # The other two cuts of the logits, as shares of their mean inside and outside the mask: no scale is assumed of them.
 STRICTER, LOOSER = 0.5, 0.4
@@ -48,7 +49,7 @@ def assess(
     """
     found, unlike = bool(mask.any()), likeness < UNLIKE_BELOW
     cues = agreements(logits, pixels, mask, values)
-    expected = float(expit(INTERCEPT + cues @ WEIGHTS).mean()) if len(cues) else 0.0
+    expected = float(expit(INTERCEPT + SLOPE * cues.mean(1)).mean()) if len(cues) else 0.0
     reasons = {
         "the image is unlike the support": unlike,
         "no object was found": not found,
@@ -65,7 +66,7 @@ def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: 
     """
     shown = np.flatnonzero([plane.any() for plane in mask])
     if not len(shown):
-        return np.empty((0, len(WEIGHTS)))
+        return np.empty((0, RIVALS))
     shown = shown[:: -(-len(shown) // MOST_SLICES)]
     logits = np.asarray(logits)
     planes = np.moveaxis(logits.reshape(*logits.shape[:3], -1)[..., shown], -1, 1)  # (L, slices, s, s)
@@ -77,12 +78,12 @@ def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: 
     for plane, value in zip(planes, values, strict=False):  # labels that are named but not yet taught have no plane
         region = small == value if len(values) > 1 else small != 0
         if region.all():  # It fills the image, so no edge speaks for it.
-            dscs.append([0.0] * len(WEIGHTS))
+            dscs.append([0.0] * RIVALS)
         elif region.any():
             stricter, looser = plane > STRICTER * plane[region].mean(), plane > LOOSER * plane[~region].mean()
             rivals = stricter, looser, _by_colour(region, colours), expit(plane)
             dscs.append([_dsc(region, rival) for rival in rivals])
-    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, len(WEIGHTS))
+    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, RIVALS)
 
 
 def _dsc(region: np.ndarray, rival: np.ndarray) -> float:

@@ -19,7 +19,7 @@ from monai_fss.networks.views import (
     window,
 )
 
-# After the first: how many times as wide as the object each look is (None for all the image), and its turn.
+# After the first: how many times as wide as the object each look is (None for nearly all the image), and its turn.
 _LOOKS = ((None, 8.0), (2.0, 0.0), (1.6, -8.0))
 
 
@@ -36,14 +36,14 @@ def _one_look(network: FewShotSegNet, images: Tensor) -> Prediction:
 
 
 def _several_looks(network: FewShotSegNet, images: Tensor) -> Prediction:
-    """Average a look at the whole image, a wider one, and two close ones at what the looks before them found."""
+    """Average a look at the whole image, a turned one, and two close ones at what the looks before them found."""
     images = unit_rgb(images)
     logits, likeness = network.predict(to_input_size(images))
     total = resize(logits, [INPUT_SIZE, INPUT_SIZE]).sigmoid()
     looks = torch.ones_like(total[:, :1])
     for margin, degrees in _LOOKS:
         if margin is None:
-            windows = window(images.new_full((len(images), 2), 0.03), images.new_full((len(images),), 1.2), degrees)
+            windows = window(images.new_full((len(images), 2), 0.03), images.new_full((len(images),), 0.88), degrees)
         else:
             centre, side = around_object(((total / looks).sum(1) > 0.3).float(), margin)
             windows = window(centre, 0.95 * side, degrees)

@@ -14,6 +14,8 @@ from monai_fss.networks.prototype import CONTEXT, READOUTS, RIDGES
 from monai_fss.networks.sums import CELLS
 
 VOTES = 8  # channels that one block passes to the next through the query's own similarities
+# The main response's weight in the logits. On real images the ridge deserves more trust than on generated ones.
+WEIGHT_IN_TRAINING, WEIGHT_IN_USE = 2.0, 4.5
 
 
 class TokenVote(nn.Module):
@@ -52,6 +54,8 @@ class FewShotDecoder(nn.Module):
         widths: channels of the four blocks, deepest first.
     """
 
+    response_weight: Tensor
+
     def __init__(self, widths: Sequence[int] = (64, 64, 32, 16)) -> None:
         super().__init__()
         if len(widths) != 4:
@@ -75,7 +79,8 @@ class FewShotDecoder(nn.Module):
         # An untrained decoder answers with the main response.
         for layer in (*self.corrections, self.head):
             nn.init.zeros_(layer.get_parameter("weight"))
-        self.register_load_state_dict_pre_hook(_add_colour_cues)
+        self.register_buffer("response_weight", torch.tensor(WEIGHT_IN_USE))
+        self.register_load_state_dict_pre_hook(_migrate)
 
     def forward(self, evidence: Evidence) -> Tensor:
         """Return (B, L, 112, 112) logits for the 16 x 16 grid."""
@@ -105,18 +110,22 @@ class FewShotDecoder(nn.Module):
             look = for_each_label(shared)
             guide = torch.cat([resize(main_pair, list(look.shape[2:])), self.colour_votes[index](path, look)], 1)
             correction = correction + resize(self.corrections[index](path), rough_size)
-            cues = colour_cues((2 * resize(main, rough_size) + correction).sigmoid(), for_each_label(picture))
+            cues = colour_cues(
+                (WEIGHT_IN_TRAINING * resize(main, rough_size) + correction).sigmoid(), for_each_label(picture)
+            )
             path = self.blocks[2 + index](guide, torch.cat([look, F.pixel_unshuffle(cues, 1 + index)], 1), path)
         logits = F.pixel_shuffle(self.head(path), 2)
         size = list(logits.shape[2:])
-        logits = logits + 2 * resize(main, size) + resize(correction, size)
+        weight = WEIGHT_IN_TRAINING if self.training else self.response_weight
+        logits = logits + weight * resize(main, size) + resize(correction, size)
         return logits.reshape(batch, labels, logits.shape[2], logits.shape[3])
 
 
-def _add_colour_cues(decoder: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _migrate(decoder: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
     """Migrate weights that release 0.1 saved. They give the cues no say, and so the same logits as they did."""
     if f"{prefix}corrections.0.weight" in weights:
         return
+    weights[f"{prefix}response_weight"] = torch.tensor(WEIGHT_IN_TRAINING)
     for index, added in enumerate((CUES, 4 * CUES)):
         correction, fusion = f"corrections.{index}.weight", f"{prefix}blocks.{2 + index}.clka.fuse.conv.0.weight"
         if fusion in weights:

@@ -6,18 +6,28 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from monai_fss.networks import blocks, colour_cues, evidence, sums
-from monai_fss.networks.decoder import FewShotDecoder
+from monai_fss.networks.decoder import WEIGHT_IN_USE, FewShotDecoder
 from monai_fss.networks.encoder import engine_rgb
 from monai_fss.networks.engine import run_compiled, source_digest
 from monai_fss.networks.prototype import LEVELS, Prototype
+
+CLEAR_RESPONSE = 0.3  # on the ridge's scale, from -1 for background to 1 for object
 
 
 def head(levels: Sequence[Tensor], images: Tensor, prototype: Prototype, decoder: nn.Module) -> tuple[Tensor, Tensor]:
     """Return the logits and the likeness of encoded ``images``."""
     gathered, likeness = evidence.gather_evidence(levels, images, prototype)
-    return decoder(gathered), likeness
+    return _unless_missed(decoder(gathered), gathered.responses), likeness
+
+
+def _unless_missed(logits: Tensor, responses: Tensor) -> Tensor:
+    """Let the main response answer where it is clear and the decoder found nothing, as it now and then does."""
+    main = F.pixel_shuffle(responses[:, :, : sums.CELLS**2].flatten(1, 2), sums.CELLS)
+    missed = (logits.amax((2, 3), keepdim=True) < 0) & (main.amax((2, 3), keepdim=True) > CLEAR_RESPONSE)
+    return torch.where(missed, WEIGHT_IN_USE * blocks.resize(main, list(logits.shape[2:])), logits)
 
 
 def can_compile(decoder: nn.Module) -> bool:

@@ -6,9 +6,10 @@ import torch
 from safetensors.torch import load_file
 
 from monai_fss.inference.support_sums import unnest
-from monai_fss.networks import FewShotDecoder
+from monai_fss.networks import FewShotDecoder, Prototype
 from monai_fss.networks.colour_cues import FIT_PENALTY, _inverse, colour_cues
 from monai_fss.networks.evidence import Evidence, standardise
+from monai_fss.networks.head import head
 
 # A narrow decoder with random weights, some evidence and its logits, all written by release 0.1.0.
 FIRST_RELEASE = Path(__file__).with_name("decoder_0.1.safetensors")
@@ -45,3 +46,13 @@ def test_the_iterated_inverse_is_a_dense_solvers(rank):
     matrix = terms @ terms.T + FIT_PENALTY * np.eye(10)
     inverse = _inverse(torch.from_numpy(matrix)[None], torch.eye(10).double())[0].numpy()
     np.testing.assert_allclose(inverse @ terms, np.linalg.solve(matrix, terms), atol=1e-3)
+
+
+@pytest.mark.parametrize(("response", "found"), [(0.7, True), (0.1, False)])
+def test_a_decoder_cannot_deny_a_clear_response(response, found):
+    prototype = Prototype((2,) * 4, labels=2)
+    prototype.offset[1] = response
+    logits, _ = head(
+        list(torch.rand(4, 1, 2, 4, 4)), torch.rand(1, 3, 56, 56), prototype, lambda _: -torch.ones(1, 2, 28, 28)
+    )
+    assert (logits > 0).all((0, 2, 3)).tolist() == [False, found]
