@@ -13,15 +13,16 @@ from monai_fss.networks.blocks import resize
 from monai_fss.networks.decoder import FewShotDecoder
 from monai_fss.networks.encoder import PyramidEncoder, unit_rgb
 from monai_fss.networks.head import can_compile, head, run_head
-from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.prototype import Prototype, overall_look
 from monai_fss.networks.spectral import SpectralPartition
-from monai_fss.networks.sums import SupportSums
+from monai_fss.networks.sums import SupportSums, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, support_views, to_input_size
 
 __all__ = ["SUPPORT_SIZE", "FewShotSegNet", "Prediction"]
 
 OWN_CUT_WEIGHT = 14  # logits for the whole height of a query's Fiedler map
 OWN_CUT_LEVEL = -0.15  # where that map is neutral: the cut at 0 tends to lose an object's thin parts
+OWN_CUT_COSINES = (0.45, 0.75)  # of a query's look with the supports': its cut has all its say below, and none above
 
 
 class Prediction(NamedTuple):
@@ -60,8 +61,8 @@ class FewShotSegNet(nn.Module):
         else:
             logits, likeness = self.decode(levels, images)
         if self.prototype.unannotated:
-            # Such supports ask for what the spectral step finds, and any one of their own cuts may have failed.
-            logits = logits + _own_cut(levels, images, list(logits.shape[2:]))
+            # Such supports ask for what the spectral step finds, and say little about a query unlike them.
+            logits = logits + _own_cut(levels, images, self.prototype.centre, list(logits.shape[2:]))
         return Prediction(logits, likeness)
 
     def decode(self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype | None = None) -> Prediction:
@@ -90,11 +91,13 @@ class FewShotSegNet(nn.Module):
         return SupportSums.of_views(self.encoder(views), targets, present, single.sum(0), len(images))
 
 
-def _own_cut(levels: Sequence[Tensor], images: Tensor, size: list[int]) -> Tensor:
-    """Return the images' spectral cuts as (B, 1, s, s) logits."""
+def _own_cut(levels: Sequence[Tensor], images: Tensor, centre: Tensor, size: list[int]) -> Tensor:
+    """Return the images' spectral cuts as (B, 1, s, s) logits, fainter the nearer they look to ``centre``."""
+    unlike, alike = OWN_CUT_COSINES
+    say = ((alike - overall_look(hypercolumns(levels), len(centre)) @ centre) / (alike - unlike)).clamp(0, 1)
     fiedler = SpectralPartition()(levels, images).fiedler
     fiedler = torch.where(fiedler == 0, -0.5, fiedler)  # outside the field of view, as low as the rim
-    return OWN_CUT_WEIGHT * (resize(fiedler[:, None], size) - OWN_CUT_LEVEL)
+    return OWN_CUT_WEIGHT * say.view(-1, 1, 1, 1) * (resize(fiedler[:, None], size) - OWN_CUT_LEVEL)
 
 
 def _is_one_piece(mask: np.ndarray) -> bool:

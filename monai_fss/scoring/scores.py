@@ -1,5 +1,6 @@
 """Each prediction's scores against its truth."""
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -14,7 +15,6 @@ from monai_fss.data.geometry import Geometry
 from monai_fss.data.masks import read_mask, read_mask_with_geometry
 from monai_fss.data.reading import read_image
 from monai_fss.errors import InputError
-from monai_fss.inference.processes import usable_cores
 from monai_fss.inference.support_labels import Values
 from monai_fss.metrics.confusion import Confusion
 from monai_fss.metrics.surface import compute_hd95, diagonal
@@ -57,7 +57,7 @@ def thumbnail_key(method: int, case: Case) -> str:
 def score_cases(cases: Sequence[Case], plan: LabelPlan, output: Path) -> tuple[list[Scored], dict[str, str]]:
     """Score each case and keep its pictures under ``output``. Also return why each unreadable truth is."""
     scored, unreadable = [], {}
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
         results = pool.map(partial(_score_case, plan=plan, output=output), cases)
         for case, result in zip(cases, tqdm(results, "Scoring", len(cases), leave=False, disable=None), strict=True):
             if isinstance(result, Scored):

@@ -7,6 +7,8 @@ from monai_fss.inference.support import load_support
 from monai_fss.inference.support_lesson import Facts
 from monai_fss.inference.support_rules import built_in_explains, left_out
 from monai_fss.networks import FewShotDecoder, Prototype
+from monai_fss.networks.prototype import overall_look
+from monai_fss.networks.sums import hypercolumns
 from monai_fss.transforms.loading import load_scan, to_tensor
 from monai_fss.transforms.restore import restore_mask
 from tests.masks import dice, picture
@@ -41,6 +43,9 @@ def test_with_unannotated_supports_a_querys_own_cut_has_a_say(shipped, samples):
     assert not segment(shipped, samples / "a.png").any()
     shipped.prototype.unannotated = True
     assert dice(segment(shipped, samples / "a.png"), picture(samples / "a_mask.png")) > 0.8
+    levels = shipped.encoder(to_tensor(load_scan(samples / "a.png", 224))[None])
+    shipped.prototype.centre = overall_look(hypercolumns(levels), 384)[0]  # but none where the supports look the same
+    assert not segment(shipped, samples / "a.png").any()
 
 
 def test_the_background_of_skin_replaces_it_and_is_followed(shipped, shared_data):
