@@ -1,12 +1,10 @@
 """Reading ``boxes.csv``."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
 
-from monai_fss.data.formats import stem
-from monai_fss.data.pairing import fold_name
+from monai_fss.data.names import NameFinder
 from monai_fss.data.sources import Source
 from monai_fss.data.tables import parse_number, read_table
 from monai_fss.errors import InputError
@@ -36,11 +34,12 @@ def read_boxes(
         raise InputError(f"{path}: has no rows")
     image_column, box_columns = _columns(path, rows[0])
     values = _label_values({row.get("label", "") for row in rows if any(map(row.get, box_columns))}, labels or {})
-    find = _finder(images)
+    by_name = {image.name: image for image in images}
+    finder = NameFinder(by_name)
     boxes: dict[Source, list[Box]] = {}
     for row in rows:
         try:
-            of_image = boxes.setdefault(find(row[image_column]), [])
+            of_image = boxes.setdefault(by_name[_only_name(finder, row[image_column])], [])
             if any(map(row.get, box_columns)):
                 x0, y0, x1, y1 = (parse_number(row[column]) for column in box_columns)
                 if box_columns in _SIZE_COLUMNS:
@@ -75,26 +74,9 @@ def _label_values(cells: set[str], labels: Mapping[int, str]) -> dict[str, int]:
     return {name: known.get(name, first_free + index) for index, name in enumerate(names)}
 
 
-def _finder(images: Sequence[Source]) -> Callable[[str], Source]:
-    """Look an image up by the end of its path, with or without its suffix."""
-    index = defaultdict(list)
-    for image in images:
-        for spelling in {image.name, stem(image.name), _plain(image.name), _plain(stem(image.name))}:
-            index[spelling, "whole"].append(image)
-        name = PurePosixPath(image.name).name
-        for spelling in {_plain(name), _plain(stem(name)), _plain(stem(name)).lstrip("0")}:
-            index[spelling, "last"].append(image)  # a spreadsheet turns 007 into 7
-
-    def find(cell: str) -> Source:
-        parts = _plain(cell).split("/")
-        keys = [(cell, "whole"), *(("/".join(parts[start:]), "whole") for start in range(len(parts)))]
-        found = next((index[key] for key in [*keys, (parts[-1], "last")] if key in index), [])
-        if len(found) != 1:
-            raise InputError(f"it could be {found[0]} or {found[1]}" if found else "there is no such image")
-        return found[0]
-
-    return find
-
-
-def _plain(name: str) -> str:
-    return fold_name(name).replace("\\", "/")
+def _only_name(finder: NameFinder, cell: str) -> str:
+    """A labelling tool may write folders of its own, so where none fits, the file's name alone decides."""
+    found = finder.find(cell) or finder.find(PureWindowsPath(cell).name)
+    if len(found) != 1:
+        raise InputError(f"it could be {found[0]} or {found[1]}" if found else "there is no such image")
+    return found[0]

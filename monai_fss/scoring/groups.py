@@ -2,12 +2,12 @@
 
 import bisect
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from monai_fss.data.formats import natural_order
-from monai_fss.data.pairing import bare_name, fold_name
+from monai_fss.data.names import NameFinder
+from monai_fss.data.pairing import fold_name
 from monai_fss.data.ph2_cases import ph2_diagnoses
 from monai_fss.data.ph2_layout import lesion_case
 from monai_fss.data.tables import column_key, read_table
@@ -44,7 +44,7 @@ def by_column(cases: Sequence[Case], table: Path, column: str | None) -> tuple[s
         The name of the groups' column, which may be left out if the table has only two, and each case's group.
     """
     rows = read_table(table, [column] if column else [])
-    finder = _Finder(cases)
+    finder = NameFinder(case.name for case in cases)
     key = _image_column(rows, finder, table, column and column_key(column))
     others = [name for name in rows[0] if name and name != key]
     if column is None and len(others) != 1:
@@ -63,35 +63,7 @@ def by_column(cases: Sequence[Case], table: Path, column: str | None) -> tuple[s
     return column, {case.name: groups.get(case.name, NOT_LISTED) for case in cases}
 
 
-class _Finder:
-    """Finds cases by a cell that holds an image's or a mask's name, with or without its suffix and folders."""
-
-    def __init__(self, cases: Sequence[Case]) -> None:
-        self._index: dict[str, dict[str, list[str]]] = defaultdict(dict)
-        for case in cases:
-            parts = fold_name(case.name).split("/")
-            self._index[self._key(parts[-1])][case.name] = parts
-
-    def find(self, cell: str) -> list[str]:
-        *folders, file = fold_name(cell).replace("\\", "/").removeprefix("./").split("/")
-        namesakes = self._index.get(self._key(file), {}).items()
-        fitting = {
-            name: parts
-            for name, parts in namesakes
-            if all(one == other for one, other in zip(folders[::-1], parts[-2::-1], strict=False))
-        }
-        for closer in (lambda parts: len(parts) == 1 + len(folders), lambda parts: parts[-1] == file):
-            fitting = {name: parts for name, parts in fitting.items() if closer(parts)} or fitting
-        return list(fitting)
-
-    @staticmethod
-    def _key(file: str) -> str:
-        """A spreadsheet takes 007 for a number, and saves 7."""
-        bare = bare_name(file)
-        return bare.lstrip("0") or "0" if bare.isdecimal() else bare
-
-
-def _image_column(rows: Sequence[dict[str, str]], finder: _Finder, table: Path, group_column: str | None) -> str:
+def _image_column(rows: Sequence[dict[str, str]], finder: NameFinder, table: Path, group_column: str | None) -> str:
     """The column that names the most cases. Row numbers can pass for numbered images, so its heading counts first."""
     found = {name: [finder.find(row[name]) for row in rows] for name in (rows[0] if rows else ())}
     ranks = {

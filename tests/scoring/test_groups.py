@@ -27,6 +27,9 @@ def grouped(tmp_path):
         (["a_segmentation.png", "b_mask.png"], "Site;Bild\nhead;a\nfoot;b\nhand;not scored"),
         (["x/a.png", "y/a.png"], "file,site\nC:\\data\\x\\a.jpg,head\n./y/a,foot\nz/a.jpg,hand"),
         (["a.png", "x/a.png"], "file,site\na.png,head\nx/a.png,foot"),
+        (["a.png", "x/a.png"], "file,site\n/data/a.png,head\n/data/x/a.png,foot"),
+        (["A.png", "a.png"], "file,site\nA,head\na,foot"),
+        (["a.png", "a_lesion.png"], "file,site\nA.jpg,head\nA_lesion.jpg,foot"),
         (["a.jpg", "a.png"], "file,site\na.jpg,head\na.png,foot"),
         (["007.png", "010.png"], "id,site\n7,head\n10,foot"),
         (["0.png", "1.png"], ",image,site\n0,1,foot\n1,0,head"),  # after pandas' row numbers

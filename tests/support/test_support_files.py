@@ -114,6 +114,7 @@ IMAGES = [Source(name, ()) for name in ("007.jpg", "sub/é b.png")]
         ("Image;X0;Y0;X1;Y1\r\n7;10;20;30,5;40\r\né b;;;;\r\n;;;;\r\n", "cp1252"),
         ("File Name\tx_min\ty_min\tx_max\ty_max\nimages\\007.JPG\t10\t20\t30.5\t40\nsub\\é b.png\n", "utf-16"),
         ('filename,x,y,width,height\n"C:\\scans\\007.jpg",10,20,20.5,20\nsub/e\u0301 b.png,,,,\n', "utf-8-sig"),
+        ("image,x0,y0,x1,y1\n/upload/1/007.jpg,10,20,30.5,40\n/upload/1/é b.png,,,,\n", "utf-8"),
         ("image,x1,x2,y1,y2,label\n007,10,30.5,20,40,lesion\nsub/é b,,,,,\n", "utf-8"),
         ("filename,width,height,xmin,ymin,xmax,ymax\n007.jpg,99,99,10,20,30.5,40\né b.png,99,99\n", "utf-8"),
     ],
