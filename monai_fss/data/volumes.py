@@ -2,7 +2,7 @@
 
 import gzip
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
@@ -51,13 +51,21 @@ def read_nifti(path: Path) -> Frames:
     return _frames(stored, geometry)
 
 
+def read_nrrd_header(file: BinaryIO) -> dict[str, Any]:
+    """The header of an NRRD file that holds its own voxels."""
+    import nrrd
+
+    header = nrrd.read_header(file)
+    if header.keys() & {"data file", "datafile"}:  # It could name any file, and a change there would go unseen.
+        raise UnusableError("keeps its voxels in another file: save it as one .nrrd")
+    return header
+
+
 def read_nrrd(path: Path) -> Frames:
     import nrrd
 
     with path.open("rb") as file:
-        header = nrrd.read_header(file)
-        if header.keys() & {"data file", "datafile"}:  # It could name any file, and a change there would go unseen.
-            raise UnusableError("keeps its voxels in another file: save it as one .nrrd")
+        header = read_nrrd_header(file)
         sizes, kinds = header["sizes"].tolist(), header.get("kinds", ["domain"])
         first_is_not_spatial = kinds[0].lower() not in ("domain", "space", "???", "none") and len(sizes) > 2
         is_colour = kinds[0].lower() in _NRRD_COLOUR_KINDS and sizes[0] in (3, 4)

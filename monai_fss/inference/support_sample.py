@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_fss.data.reading import Scan
+from monai_fss.data.sampling import middles, nearest
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import MAX_VALUE, UNNAMED, Values
 from monai_fss.inference.volume_shape import SHAPE_GRID
@@ -88,13 +89,13 @@ def _masked(scan: Scan, mask: np.ndarray) -> Sample:
     # Nothing that is worth segmenting in a volume is one slice thick, so a lone slice counts as drawn too.
     sparse = len(empty) > 0 and (len(drawn) == 1 or bool((np.diff(drawn) > 1).any()))
     slices = np.union1d(_of_every_label(mask, drawn), _spread(empty, 0 if sparse else BACKGROUND_SLICES))
-    masks = _nearest(mask, slices, SUPPORT_SIZE).astype(np.uint16)
+    masks = _shrunk(mask, slices, SUPPORT_SIZE)
     whole, note = None, ""
     if sparse:
         note = f"{len(drawn)} of its {len(mask)} slices are drawn, and the others are taken as not labelled"
     elif len(mask) > 1:
         note = f"labelled on {len(drawn)} of its {len(mask)} slices, and the others are taken as background"
-        whole = _nearest(mask, _centres(len(mask), 2 * SHAPE_GRID), 2 * SHAPE_GRID).astype(np.uint16)
+        whole = _shrunk(mask, middles(len(mask), 2 * SHAPE_GRID), 2 * SHAPE_GRID)
     return Sample(_squash(scan, slices), masks, values=_values(masks), whole=whole, note=note)
 
 
@@ -138,18 +139,12 @@ def _as_fractions(box: Box, width: int, height: int) -> Box:
     return Box(x0, y0, x1, y1, int(box.value))
 
 
-def _centres(length: int, count: int) -> np.ndarray:
-    """The middle index of each of ``count`` equal parts."""
-    return (2 * np.arange(count) + 1) * length // (2 * max(count, 1))
-
-
 def _spread(indices: np.ndarray, most: int) -> np.ndarray:
-    return indices[_centres(len(indices), min(most, len(indices)))]
+    return indices[middles(len(indices), min(most, len(indices)))]
 
 
-def _nearest(mask: np.ndarray, slices: np.ndarray, size: int) -> np.ndarray:
-    rows, columns = (_centres(length, size) for length in mask.shape[1:])
-    return np.stack([mask[index][rows][:, columns] for index in slices])
+def _shrunk(mask: np.ndarray, slices: np.ndarray, size: int) -> np.ndarray:
+    return np.stack([nearest(mask[index], (size, size)) for index in slices]).astype(np.uint16)
 
 
 def _squash(scan: Scan, slices: np.ndarray) -> np.ndarray:

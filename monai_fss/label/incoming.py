@@ -10,8 +10,9 @@ import nrrd
 import numpy as np
 
 from monai_fss.data.geometry import Geometry
-from monai_fss.data.guards import UnusableError, check_size, naming
+from monai_fss.data.guards import check_size, naming
 from monai_fss.data.masks import read_mask
+from monai_fss.data.volumes import read_nrrd_header
 from monai_fss.errors import InputError
 from monai_fss.inference.support_notes import some_of
 from monai_fss.label.clicks import Prompts
@@ -135,20 +136,18 @@ def _flatten_segments(path: Path, geometry: Geometry, target: Path) -> list[str]
     """
     if path.suffix.lower() != ".nrrd":
         return []
-    with naming(path):
-        header = nrrd.read_header(str(path))
-        if "data file" in header or "datafile" in header:
-            raise UnusableError("keeps its voxels in another file: save it as one .nrrd file")
+    with naming(path), path.open("rb") as file:
+        header = read_nrrd_header(file)
         prefixes = [key.removesuffix("Name") for key in header if re.fullmatch(r"Segment\d+_Name", key)]
         prefixes = [prefix for prefix in prefixes if header[f"{prefix}Name"] not in _NOT_LABELS]
         if not prefixes:
             return []
         check_size(int(np.prod(header["sizes"][:-3]) * header["sizes"][-1]), *header["sizes"][-3:-1].tolist())
-        layers = nrrd.read(str(path))[0].reshape(-1, *header["sizes"][-3:])
+        layers = nrrd.read_data(header, file).reshape(-1, *header["sizes"][-3:])
         flat = np.zeros(layers.shape[1:], np.uint16)
         for place, prefix in enumerate(prefixes, 1):
             flat[layers[int(header.get(f"{prefix}Layer", 0))] == int(header.get(f"{prefix}LabelValue", place))] = place
-        plain = {key: header[key] for key in ("space", "space origin") if key in header}
+        plain: dict[str, Any] = {key: header[key] for key in ("space", "space origin") if key in header}
         if "space directions" in header:
             plain["space directions"] = header["space directions"][-3:]
         nrrd.write(str(target), _uncropped(flat, header, plain, geometry), plain, compression_level=1)

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from monai_fss.data.ledger import LEDGER_FOLDER
+from monai_fss.data.sampling import nearest
 from monai_fss.metrics.surface import edge
 
 SIDE = 224
@@ -59,10 +60,10 @@ def save_comparison(
 ) -> None:
     """Keep the picture of a prediction over its truth, both (D, H, W). A volume shows the slice with most errors."""
     shown = _fullest_slice((predicted != 0) != (true != 0)) if len(true) > 1 else 0
-    size = _size(true.shape, spacing)
-    small_true, small_predicted = _sample(true[shown], size), _sample(predicted[shown], size)
+    shape = _shape(true.shape, spacing)
+    small_true, small_predicted = nearest(true[shown], shape), nearest(predicted[shown], shape)
     background = np.where(small_true, 110, 35).astype(np.uint8) if pixels is None else pixels[shown]
-    canvas = _canvas(background, size)
+    canvas = _canvas(background, shape)
     sides = (small_true, TRUTH_COLOUR), (small_predicted, PREDICTION_COLOUR)
     _draw_outlines(canvas, [(small == value, colour) for small, colour in sides for value in np.unique(small) if value])
     _store(output, key, _jpeg(canvas))
@@ -75,8 +76,8 @@ def outlined(
     labels: Mapping[int, str] | None = None,
 ) -> bytes:
     """A JPEG of (h, w, C) pixels in the proportions of the (H, W) mask, with each label's outline."""
-    size = _size(mask.shape, spacing)
-    canvas, small = _canvas(pixels, size), _sample(mask, size)
+    shape = _shape(mask.shape, spacing)
+    canvas, small = _canvas(pixels, shape), nearest(mask, shape)
     if labels and len(labels) > 1:
         _draw_outlines(canvas, [(small == value, colour) for value, colour in label_colours(labels).items()])
     else:
@@ -90,7 +91,7 @@ def fiedler_picture(fiedler: np.ndarray, shape: Sequence[int]) -> bytes:
     scaled = np.cbrt(fiedler / max(float(np.abs(fiedler).max()), 1e-12))
     channels = zip((33, 102, 172), (247, 247, 247), (178, 24, 43), strict=True)
     colours = np.stack([np.interp(scaled, (-1, 0, 1), stops) for stops in channels], axis=-1)
-    return _jpeg(_sample(colours.astype(np.uint8), _size(shape)))
+    return _jpeg(nearest(colours.astype(np.uint8), _shape(shape)))
 
 
 def _fullest_slice(mask: np.ndarray) -> int:
@@ -98,24 +99,16 @@ def _fullest_slice(mask: np.ndarray) -> int:
     return int(np.argmax(areas)) if any(areas) else len(mask) // 2
 
 
-def _size(shape: Sequence[int], spacing: Sequence[float] | None = None) -> tuple[int, int]:
-    """Width and height, in the slice's physical proportions."""
+def _shape(shape: Sequence[int], spacing: Sequence[float] | None = None) -> tuple[int, int]:
+    """Height and width, in the slice's physical proportions."""
     extent = np.array(shape[-2:]) * (spacing[-2:] if spacing is not None else 1)
     height, width = np.maximum(np.rint(SIDE * extent / extent.max()), 1)
-    return int(width), int(height)
+    return int(height), int(width)
 
 
-def _sample(plane: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Nearest-neighbour resizing, whose cost does not depend on the size of ``plane``."""
-    rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new) for new, old in zip(size[::-1], plane.shape, strict=False)
-    )
-    return plane.take(rows, axis=0).take(columns, axis=1)
-
-
-def _canvas(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def _canvas(pixels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
-    return np.array(picture.resize(size, Image.Resampling.BILINEAR).convert("RGB"))
+    return np.array(picture.resize(shape[::-1], Image.Resampling.BILINEAR).convert("RGB"))
 
 
 def _draw_outlines(canvas: np.ndarray, regions: Sequence[tuple[np.ndarray, str]]) -> None:

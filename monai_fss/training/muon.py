@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+MOMENTUM = 0.95
 MIN_SIDE = 8  # of a weight matrix that is worth orthogonalising
 
 
@@ -14,9 +15,8 @@ class Muon(torch.optim.AdamW):
     torch's own Muon takes only 2D parameters, and computes in bf16, which many CPUs must emulate.
     """
 
-    def __init__(self, params: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.95) -> None:
+    def __init__(self, params: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         super().__init__(params, lr, betas=(0.9, 0.99), weight_decay=weight_decay)
-        self.momentum = momentum
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -27,8 +27,8 @@ class Muon(torch.optim.AdamW):
                 if not self.state[weight]:  # AdamW loads no state that lacks a step
                     self.state[weight].update(momentum=torch.zeros_like(weight), step=torch.tensor(0.0))
                 average = self.state[weight]["momentum"]
-                average.lerp_(weight.grad, 1 - self.momentum)
-                direction = orthogonalised(weight.grad.lerp(average, self.momentum).flatten(1))
+                average.lerp_(weight.grad, 1 - MOMENTUM)
+                direction = orthogonalised(weight.grad.lerp(average, MOMENTUM).flatten(1))
                 # Scaled to the usual size of Adam's step, so that one rate suits both.
                 direction *= 0.2 * max(direction.shape) ** 0.5
                 weight -= group["lr"] * (direction.view(weight.shape) + group["weight_decay"] * weight)
