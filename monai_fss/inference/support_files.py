@@ -16,7 +16,7 @@ from monai_fss.data.mask_values import label_values
 from monai_fss.data.masks import read_mask
 from monai_fss.data.pairing import pair_masks
 from monai_fss.data.reading import Scan
-from monai_fss.data.sources import Source, find_images
+from monai_fss.data.sources import Source, as_source, find_images
 from monai_fss.errors import InputError
 from monai_fss.inference.support_boxes import read_boxes
 from monai_fss.inference.support_notes import some_of
@@ -78,6 +78,8 @@ def list_pairs(pairs: Iterable[Any]) -> Listed:
 def load_sample(image: Any, mask: Any = None, boxes: Sequence[Box] | None = None) -> Sample:
     """Read an image and its mask, each from a file or an array."""
     scan = load_scan(image, SUPPORT_SIZE)
+    if isinstance(mask, Path) and mask.is_dir() and isinstance(image, Path | Source):  # a picture for each slice
+        mask = next(iter(pair_masks([as_source(image)], mask).pairs.values()), mask)
     if isinstance(mask, str | os.PathLike | Source):
         mask = read_mask(mask, scan.geometry)
     elif mask is not None:

@@ -7,6 +7,7 @@ from monai_fss.errors import InputError
 from monai_fss.inference.support import load_support
 from monai_fss.inference.support_boxes import read_boxes
 from monai_fss.inference.support_sample import Box
+from tests.files.builders import blob, ct_volume, save, save_series
 
 
 @pytest.fixture
@@ -97,6 +98,17 @@ def test_a_faulty_folder_is_refused_by_name(toy, folder, spoil, named):
 def test_faulty_pairs_are_refused(toy, support, named):
     with pytest.raises(InputError, match=named):
         load_support(toy(), support)
+
+
+def test_a_pair_may_be_a_series_and_a_folder_with_a_picture_for_each_slice(toy, tmp_path):
+    save_series(tmp_path / "series", ct_volume((4, 48, 64)))
+    for index in range(4):
+        save(tmp_path / "drawn" / f"liver_{index}.png", blob() * np.uint8(255 * (index > 0)))
+    pairs = [(tmp_path / "series", tmp_path / "drawn")]
+    assert "labelled on 3 of its 4 slices" in " ".join(load_support(toy(), pairs).notes)
+    (tmp_path / "drawn/liver_1.png").unlink()
+    with pytest.raises(InputError, match="drawn"):
+        load_support(toy(), pairs)
 
 
 def test_a_label_that_no_mask_holds_is_refused(toy, folder):
