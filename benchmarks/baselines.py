@@ -11,7 +11,7 @@ from skimage.color import rgb2lab
 from skimage.filters import threshold_otsu
 
 from monai_fss.data.reading import scan_from_array
-from monai_fss.networks.spectral import WORKING_SIZE, field_of_view
+from monai_fss.networks.spectral import WORKING_SIZE, field_of_view, largest_piece
 from monai_fss.transforms.restore import restore_mask
 from monai_fss.transforms.spectral import SpectralMask
 
@@ -41,9 +41,7 @@ def _colours(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _lesion(region: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """The largest piece with its holes filled, at the image's size."""
-    pieces, count = ndimage.label(region)
-    largest = pieces == 1 + np.bincount(pieces.ravel(), minlength=count + 2)[1:].argmax()
-    return restore_mask(ndimage.binary_fill_holes(largest)[None] - 0.5, (1, *pixels.shape[:2]))[0] > 0
+    return restore_mask(largest_piece(region)[None] - 0.5, (1, *pixels.shape[:2]))[0] > 0
 
 
 _load_spectral = cache(SpectralMask)

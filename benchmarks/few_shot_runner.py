@@ -78,13 +78,13 @@ class RememberingEncoder(PyramidEncoder):
     """Encodes an image only once, since on a CPU that is nearly all the cost of a draw."""
 
     capacity = 2000  # about 3 GB, for all the runners of a process
-    known: ClassVar[OrderedDict[bytes, list[torch.Tensor]]] = OrderedDict()
+    known: ClassVar[OrderedDict[tuple, list[torch.Tensor]]] = OrderedDict()
 
-    def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
-        keys = [hashlib.sha1(image.contiguous().numpy()).digest() for image in images]
+    def forward(self, images: torch.Tensor, levels: int = 4) -> list[torch.Tensor]:
+        keys = [(hashlib.sha1(image.contiguous().numpy()).digest(), levels, self.fast) for image in images]
         if new := [index for index, key in enumerate(keys) if key not in self.known]:
-            for index, *levels in zip(new, *super().forward(images[new]), strict=True):
-                self.known[keys[index]] = levels
+            for index, *features in zip(new, *super().forward(images[new], levels), strict=True):
+                self.known[keys[index]] = features
         found = [self.known[key] for key in keys]
         for key in keys:
             self.known.move_to_end(key)

@@ -30,6 +30,7 @@ from monai_fss.data.sources import find_images
 from monai_fss.inference.bundle import bundle_root
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.paper import PaperSegNet
+from monai_fss.networks.shortcut import Shortcut
 
 PH2 = "ph2/PH2Dataset"
 LONG_FOLDER = 208
@@ -47,8 +48,10 @@ class Bench:
 
     def folder(self) -> Timings:
         yield "PH² folder, file to mask file, for each image", self._over_folder(self.data / PH2, repeats=2)
-        yield "the same in fp32 torch (`fast=False`)", self._over_folder(self._copies(16), fast=False)
-        yield "the same with `--preset accurate`", self._over_folder(self._copies(8), preset="accurate")
+        yield "the same in fp32 torch (`fast=False`)", self._over_folder(self._copies(32), fast=False)
+        yield "the same with `--preset accurate`", self._over_folder(self._copies(16), preset="accurate")
+        support = self._pairs("isic2017/train")[:1]
+        yield "the same with a support", self._over_folder(self.data / PH2, support=support)
 
     def single(self) -> Timings:
         segmenter, pictures = Segmenter(device="cpu"), cycle(self.pictures)
@@ -92,7 +95,9 @@ class Bench:
         scans = self._new()
         for index in range(4):
             shutil.copytree(self.data / "chaos_ct" / "DICOM_anon", scans / str(index))
-        yield "CT series, 512 px, for each slice", self._over_folder(scans)
+        yield "CT series, 512 px, with the built-in prototype, for each slice", self._over_folder(scans)
+        liver = [(self.data / "chaos_ct" / "DICOM_anon", self.data / "chaos_ct" / "Ground")]
+        yield "the same with a support", self._over_folder(scans, support=liver)
         support, *others = self._pairs("hippocampus")[:3]
         scans = self._copies(2, [image for image, _ in others])
         yield "MR volumes, two labels, for each slice", self._over_folder(scans, support=[support])
@@ -102,8 +107,9 @@ class Bench:
         few = Segmenter(self._pairs("cxr_lungs")[:20], device="cpu")
         yield "learning from a support with its mask, for each of 20", (time.perf_counter() - start) / 20
         many = Segmenter(device="cpu")
-        count = round(many.pipeline.network.prototype.sums.images)
-        for name, segmenter in (("20 supports", few), (f"the built-in prototype's {count:,}", many)):
+        network = many.pipeline.network
+        network.shortcut = Shortcut(network.encoder.channels)  # as for a user's supports, which have none
+        for name, segmenter in (("20 supports", few), (f"{network.prototype.sums.images:,.0f} supports", many)):
             yield f"a query with {name}", median_seconds(partial(segmenter, self.pictures[0]), 21, 2)
 
     def peers(self) -> Timings:

@@ -1,16 +1,19 @@
-"""What the fast path costs in DSC: each set, from the same supports, with it and in plain fp32 torch."""
+"""What the fast path costs in DSC: each set, from the same supports, with it and with the whole encoder in fp32."""
 
 import random
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.common import argument_parser, print_table
-from benchmarks.few_shot_runner import dsc
+from benchmarks.few_shot_runner import RememberingEncoder, dsc
 from monai_fss import Segmenter
 from monai_fss.data.masks import read_mask
 from monai_fss.data.pairing import pair_masks
-from monai_fss.data.sources import find_images
+from monai_fss.data.sources import Source, find_images
+from monai_fss.inference.bundle import load_network
+from monai_fss.networks.shortcut import Shortcut
 
 # Each set's images, masks and number of supports; with none, the built-in prototype serves.
 SETS = {
@@ -22,37 +25,53 @@ SETS = {
     "blood cells": ("wbc/images", "wbc/masks", 5),
     "hippocampus": ("hippocampus/images", "hippocampus/masks", 1),
 }
-SLICES_PER_VOLUME = 35
+MOST_VOLUMES = 5
+
+Pairs = list[tuple[Source, Source]]
 
 
-def compare(title: str, data: Path, most: int | None) -> list[object]:
-    images, masks, shots = SETS[title]
-    pairs = list(pair_masks(find_images(data / images).sources, data / masks).pairs.items())
-    random.Random(0).shuffle(pairs)
-    supports, queries = pairs[:shots], pairs[shots:]
-    if most:
-        queries = queries[: max(most // SLICES_PER_VOLUME, 1) if queries[0][0].is_volume else most]
-    support = [(image.files[0], mask.files[0]) for image, mask in supports] or None
-    exact, fast = (Segmenter(support, device="cpu", fast=choice) for choice in (False, True))
-    values, scores = list(exact.support.labels), []
+def segmenter(support: list[tuple[Path, Path]], fast: bool) -> Segmenter:
+    network = load_network(device="cpu")
+    network.encoder = RememberingEncoder(fast=fast)
+    if not fast:
+        network.shortcut = Shortcut(network.encoder.channels)  # a new one serves no prototype
+    return Segmenter(support or None, network=network)
+
+
+def scores(supports: Pairs, queries: Pairs) -> Iterator[list[float]]:
+    """Each query's DSC without the fast path, with it, and between the two."""
+    support = [(image.files[0], mask.files[0]) for image, mask in supports]
+    exact, fast = segmenter(support, fast=False), segmenter(support, fast=True)
     for image, mask in queries:
         slow, quick = exact.pipeline(image), fast.pipeline(image)
         truth = read_mask(mask, like=slow.geometry)
         compared = ((slow.slices, truth), (quick.slices, truth), (quick.slices, slow.slices))
-        scores.append([dsc(*pair, values) for pair in compared])
-    before, after, agreement = np.transpose(scores)
-    error = (before - after).std() / np.sqrt(len(scores))
+        yield [dsc(*pair, list(exact.support.labels)) for pair in compared]
+
+
+def compare(title: str, data: Path, draws: int) -> list[object]:
+    images, masks, shots = SETS[title]
+    pairs = list(pair_masks(find_images(data / images).sources, data / masks).pairs.items())
+    random.Random(0).shuffle(pairs)
+    if pairs[0][0].is_volume:
+        pairs = pairs[:MOST_VOLUMES]
+    starts = range(0, min(draws * shots, len(pairs)), shots) if shots else [0]
+    each_draw = np.array([list(scores(pairs[at : at + shots], pairs[:at] + pairs[at + shots :])) for at in starts])
+    # The queries of one draw err together, so with supports it is the draws that are independent.
+    before, after, _ = (each_draw.mean(1) if shots else each_draw[0]).T
+    error = (before - after).std(ddof=1) / np.sqrt(len(before))
+    agreement = float(np.median(each_draw[..., 2]))
     lost = f"{(before - after).mean():+.4f} ± {error:.4f}"
-    return [title, len(queries), f"{before.mean():.4f}", f"{after.mean():.4f}", lost, float(np.median(agreement))]
+    return [title, each_draw.shape[1], f"{before.mean():.4f}", f"{after.mean():.4f}", lost, agreement]
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--sets", nargs="+", choices=list(SETS), default=list(SETS))
-    parser.add_argument("--most", type=int, help="at most this many queries, or about as many slices, from each set")
+    parser.add_argument("--draws", type=int, default=8, help="choices of supports to average over")
     arguments = parser.parse_args()
     columns = ["set", "queries", "DSC, fp32", "DSC, fast", "lost ± s.e.", "median DSC between the two"]
-    print_table(columns, (compare(title, arguments.data, arguments.most) for title in arguments.sets))
+    print_table(columns, (compare(title, arguments.data, arguments.draws) for title in arguments.sets))
 
 
 if __name__ == "__main__":

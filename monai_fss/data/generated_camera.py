@@ -36,6 +36,13 @@ def expose(images: Tensor, draw: Draws, strength: Tensor | float) -> Tensor:
     return (images + draw.white() * draw.log_uniform(0.001, 0.02, shared=True)).clamp(0, 1)
 
 
+def sharpen(images: Tensor, draw: Draws, probability: float) -> Tensor:
+    """Strengthen the finest detail, and add a sensor's grain."""
+    detail = draw.uniform(0, 3) * (images - blur(images, draw.uniform(0.6, 1.5)))
+    grain = draw.uniform(0, 0.015) * (draw.white() + 0.3 * draw.white(3))
+    return (images + draw.chance(probability) * (detail + grain)).clamp(0, 1)
+
+
 def photograph(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Tensor]:
     """Pass scenes and their (N, L, S, S) masks through an instrument invented for each class."""
     glare = torch.sigmoid(6 * (draw.smooth(48) + draw.smooth(5) - draw.uniform(3, 4.5)))

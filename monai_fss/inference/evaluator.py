@@ -15,13 +15,13 @@ from tqdm import tqdm
 
 from monai_fss.data.ledger import Ledger
 from monai_fss.errors import InputError, causes, one_line, printable, unwrapped_errors
+from monai_fss.inference.inferer import default_batch_size
 from monai_fss.inference.options import as_count
 from monai_fss.inference.pipeline import Item, Pipeline
 from monai_fss.inference.processes import Processes, is_first_process, usable_cores
 from monai_fss.inference.results import ResultFolder, Row
 from monai_fss.inference.summary import Summary
 
-GPU_BATCH_SIZE = 128
 MAX_WORKERS = 16
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)  # these would fail every other image too
 
@@ -59,9 +59,8 @@ class FolderEvaluator(Evaluator):
         self.dataset, self.ledger, self.pipeline = dataset, ledger, pipeline
         self.format = format
         self.workers = min(usable_cores(), MAX_WORKERS)
-        if batch_size is None:
-            batch_size = GPU_BATCH_SIZE if pipeline.device.type == "cuda" else max(4 * self.workers, 8)
-        self.batch_size = as_count("batch_size", batch_size)
+        self.batch_size = default_batch_size(pipeline.network) if batch_size is None else batch_size
+        as_count("batch_size", self.batch_size)
         self.passed_over = passed_over or {}
 
     def run(self, global_epoch: int = 1) -> Summary:  # type: ignore[override]

@@ -12,6 +12,18 @@ from monai_fss.inference.presets import PRESETS
 from monai_fss.inference.volume import follow_shape, smooth_across_slices, to_greys
 from monai_fss.networks.segnet import FewShotSegNet, Prediction
 
+GPU_BATCH_SIZE = 128
+IMAGES_PER_THREAD = 8  # threads wait for each other at the end of a batch
+MOST_THREADS = 16
+
+
+def default_batch_size(network: FewShotSegNet) -> int:
+    """How many pictures or slices suit one call of the network. On a GPU, memory grows with the labels too."""
+    readout = network.prototype.readout
+    if readout.is_cuda:
+        return max(GPU_BATCH_SIZE // len(readout), 1)
+    return IMAGES_PER_THREAD * min(torch.get_num_threads(), MOST_THREADS)
+
 
 class FewShotInferer(Inferer):
     """Segment pictures, or volumes slice by slice with the slices then made to agree.
@@ -40,7 +52,7 @@ class FewShotInferer(Inferer):
 
     def _volume(self, volume: Tensor, network: FewShotSegNet) -> Prediction:
         slices = volume.permute(3, 0, 1, 2)  # (D, C, S, S)
-        step = 64 if volume.is_cuda else max(8, 2 * torch.get_num_threads())
+        step = default_batch_size(network)
         for start in range(0, len(slices), step):
             part = slice(start, start + step)
             batch = slices[part].contiguous()

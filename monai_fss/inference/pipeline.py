@@ -17,6 +17,7 @@ from monai_fss.errors import unwrapped_errors
 from monai_fss.inference.bundle import build, open_bundle
 from monai_fss.inference.confidence import assess
 from monai_fss.inference.support import SupportSet
+from monai_fss.networks.engine import weights_digest
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.transforms.loading import to_pixels
 
@@ -118,7 +119,9 @@ class Pipeline:
 
     def fingerprint(self) -> str:
         """Return a digest of all that a mask depends on besides its image."""
+        weights = self.network.state_dict()  # the prototype's sums are large, and count only through its read-outs
         settings = [
+            weights_digest({name: each for name, each in weights.items() if not name.startswith("prototype.sum_")}),
             version("monai-fss"),
             self.network.encoder.fingerprint,
             self.network.encoder.fast,
@@ -126,10 +129,7 @@ class Pipeline:
             list(self.support.labels.items()),
             _settings([self.preprocessing, self.inferer, self.postprocessing]),
         ]
-        digest = hashlib.sha256(json.dumps(settings).encode())
-        for tensor in self.network.state_dict().values():
-            digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()
+        return hashlib.sha256(json.dumps(settings).encode()).hexdigest()
 
 
 def _settings(value: Any) -> Any:

@@ -39,6 +39,7 @@ from monai_fss.inference.support_notes import describe, some_of
 from monai_fss.inference.support_sample import Sample, make_sample
 from monai_fss.inference.support_state import SupportState
 from monai_fss.inference.support_sums import LabelledSums
+from monai_fss.networks.engine import weights_digest
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
 
@@ -307,7 +308,7 @@ class SupportSet:
         if self._facts and self._saved is None:
             role = "serves alone" if not kept else "is added to" if self.with_built_in else "is not used"
             self.notes.append(f"The built-in dermoscopy prototype {role}.")
-        parts = [values, self._saved_digest, _digest(self._decoder), [facts.digest for facts in kept]]
+        parts = [values, self._saved_digest, weights_digest(self._decoder), [facts.digest for facts in kept]]
         self.fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @functools.cached_property
@@ -317,7 +318,7 @@ class SupportSet:
 
     def _basis(self) -> list[Any]:
         """What stored sums and facts depend on, besides the supports."""
-        built_in = _digest({"readout": self._built_in.readout})
+        built_in = weights_digest({"readout": self._built_in.readout})
         return [
             version("monai-fss"),
             self.network.encoder.fingerprint,
@@ -325,10 +326,6 @@ class SupportSet:
             self._saved_digest,
             sorted(self._picked or ()),
         ]
-
-
-def _digest(tensors: Mapping[str, Tensor]) -> str:
-    return hashlib.sha256(b"".join(tensors[name].cpu().numpy().tobytes() for name in sorted(tensors))).hexdigest()
 
 
 def load_support(network: FewShotSegNet, support: Support = None, labels: Labels = None) -> SupportSet:

@@ -32,10 +32,11 @@ class Backbone(nn.Module):
         self.indices = [count * (i + 1) // 4 - 1 for i in range(4)] if isotropic else list(range(count - 4, count))
         self.channels: list[int] = [stages[index]["num_chs"] for index in self.indices]
 
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        """Map (B, 3, H, W) in [0, 1] to four (B, C, h, w) levels."""
+    def forward(self, images: Tensor, levels: int | None = None) -> tuple[Tensor, ...]:
+        """Map (B, 3, H, W) in [0, 1] to (B, C, h, w) levels: all of ``indices``, or only the first ``levels``."""
+        options = {"norm": True, "stop_early": True, "intermediates_only": True}
         images = (images - self.mean) / self.std
-        return tuple(self.model.forward_intermediates(images, indices=self.indices, norm=True, intermediates_only=True))
+        return tuple(self.model.forward_intermediates(images, indices=self.indices[:levels], **options))
 
 
 def _create(name: str, weights: Path | None) -> Any:

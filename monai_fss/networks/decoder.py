@@ -9,9 +9,8 @@ from torch.nn import functional as F
 
 from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize
 from monai_fss.networks.colour_cues import CUES, colour_cues
-from monai_fss.networks.evidence import AFFINITIES, Evidence, standardise
+from monai_fss.networks.evidence import AFFINITIES, Evidence, main_response, standardise
 from monai_fss.networks.prototype import CONTEXT, READOUTS, RIDGES
-from monai_fss.networks.sums import CELLS
 
 VOTES = 8  # channels that one block passes to the next through the query's own similarities
 # The main response's weight in the logits. On real images the ridge deserves more trust than on generated ones.
@@ -93,7 +92,7 @@ class FewShotDecoder(nn.Module):
         grid = list(responses.shape[2:])
         context = evidence.context.flatten(0, 1)[..., None, None].expand(-1, -1, *grid)
         coarse = torch.cat([responses[:, :RIDGES], standardise(responses, 0.01), context], 1)
-        main = F.pixel_shuffle(responses[:, : CELLS**2], CELLS)
+        main = main_response(responses)
         main_pair = torch.cat([main, standardise(main, 0.01)], 1)
 
         fine = self.fine_look(evidence.picture)
@@ -104,15 +103,14 @@ class FewShotDecoder(nn.Module):
         path = self.blocks[0](torch.cat([coarse, self.token_votes[0](coarse, attention)], 1), deep)
         path = self.blocks[1](torch.cat([coarse, self.token_votes[1](path, attention)], 1), deep, path)
         rough_size = list(middle.shape[2:])
-        correction = torch.zeros_like(resize(main, rough_size))
+        rough = WEIGHT_IN_TRAINING * resize(main, rough_size)
+        correction = torch.zeros_like(rough)
         pictures = (F.avg_pool2d(evidence.picture, 4), evidence.picture)
         for index, (shared, picture) in enumerate(zip((middle, fine), pictures, strict=True)):
             look = for_each_label(shared)
             guide = torch.cat([resize(main_pair, list(look.shape[2:])), self.colour_votes[index](path, look)], 1)
             correction = correction + resize(self.corrections[index](path), rough_size)
-            cues = colour_cues(
-                (WEIGHT_IN_TRAINING * resize(main, rough_size) + correction).sigmoid(), for_each_label(picture)
-            )
+            cues = colour_cues((rough + correction).sigmoid(), for_each_label(picture))
             path = self.blocks[2 + index](guide, torch.cat([look, F.pixel_unshuffle(cues, 1 + index)], 1), path)
         logits = F.pixel_shuffle(self.head(path), 2)
         size = list(logits.shape[2:])

@@ -80,20 +80,21 @@ class PyramidEncoder(nn.Module):
             and images.shape[2:] == (ENGINE_SIZE, ENGINE_SIZE)
         )
 
-    def forward(self, images: Tensor) -> list[Tensor]:
-        """Map (B, 1 or 3, H, W) images, uint8 or float in [0, 1], to four fp32 (B, C, h, w) levels."""
+    def forward(self, images: Tensor, levels: int = 4) -> list[Tensor]:
+        """Map (B, 1 or 3, H, W) images, uint8 or float in [0, 1], to the first fp32 (B, C, h, w) ``levels``."""
         if not is_exporting() and (images.ndim != 4 or images.shape[1] not in (1, 3)):
             raise ValueError(f"images must be (B, 1 or 3, H, W), not {tuple(images.shape)}")
         if self.uses_engine(images):
-            return run_compiled(f"{self.fingerprint} {_definition()}", self._quantised, [engine_rgb(images)])
+            key = f"{self.fingerprint} {levels} {_definition()}"
+            return run_compiled(key, functools.partial(self._quantised, levels), [engine_rgb(images)])
         images = unit_rgb(images.detach() if is_exporting() else images.detach().as_subclass(Tensor))
         backbone = self._backbone()
         if backbone.mean.device != images.device:
             backbone.to(images.device)
         if not images.is_cuda:
-            return [level.float() for level in backbone(images)]
+            return [level.float() for level in backbone(images, levels)]
         with torch.autocast("cuda", torch.float16):
-            return [level.float() for level in backbone(images)]
+            return [level.float() for level in backbone(images, levels)]
 
     def _backbone(self) -> Backbone:
         with _loading:
@@ -106,8 +107,9 @@ class PyramidEncoder(nn.Module):
                     self._loaded.append(load())
         return self._loaded[0]
 
-    def _quantised(self) -> nn.Module:
+    def _quantised(self, levels: int) -> nn.Module:
         backbone = Backbone(self.backbone, self.weights)
+        del backbone.indices[levels:]
         logger.warning("Preparing the encoder for this CPU. That takes some seconds, once.")
         return int8.quantise(backbone, int8.calibration_images(8, ENGINE_SIZE))
 

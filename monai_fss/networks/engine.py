@@ -9,7 +9,7 @@ import platform
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -49,6 +49,14 @@ def source_digest(*modules: str) -> str:
     digest = hashlib.sha256()
     for name in sorted(set(modules)):
         digest.update(Path(str(sys.modules[name].__file__)).read_bytes())
+    return digest.hexdigest()
+
+
+def weights_digest(weights: Mapping[str, Tensor]) -> str:
+    """A digest of the tensors' values, in the order of their names."""
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name].cpu().numpy()).data)
     return digest.hexdigest()
 
 

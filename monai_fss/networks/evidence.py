@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.prototype import Prototype
-from monai_fss.networks.sums import hypercolumns
+from monai_fss.networks.shortcut import Shortcut
+from monai_fss.networks.sums import CELLS, hypercolumns, token_grid
 
 AFFINITIES = 2
 FINE = 7  # the picture, and the logits, have this many pixels for each token's side
@@ -31,14 +32,23 @@ def standardise(maps: Tensor, floor: float) -> Tensor:
     return centred / (centred.square().mean((-2, -1), keepdim=True) + floor**2).sqrt()
 
 
-def gather_evidence(levels: Sequence[Tensor], images: Tensor, prototype: Prototype) -> tuple[Evidence, Tensor]:
-    """Compare encoded ``images`` with ``prototype``. Return the evidence and each image's likeness."""
-    tokens = hypercolumns(levels)
-    grid = list(levels[2].shape[2:])
-    responses = prototype(tokens).unflatten(3, grid)
-    parts = (tokens - tokens.mean(1, keepdim=True)).split([level.shape[1] for level in levels], 2)
-    units = [F.normalize(part, dim=2, eps=1e-4) for part in (parts[1], parts[3])]
-    affinity = torch.stack([unit @ unit.transpose(1, 2) for unit in units], 1)
+def main_response(responses: Tensor) -> Tensor:
+    """Lay the cells of (B, READOUTS, g, g) responses out as one (B, 1, CELLS * g, CELLS * g) map."""
+    return F.pixel_shuffle(responses[:, : CELLS**2], CELLS)
+
+
+def cosines(features: Tensor) -> Tensor:
+    """Return the (B, T, T) cosines between each image's centred (B, T, C) features."""
+    units = F.normalize(features - features.mean(1, keepdim=True), dim=2, eps=1e-4)
+    return units @ units.transpose(1, 2)
+
+
+def gather_evidence(levels: Sequence[Tensor], images: Tensor, reader: Prototype | Shortcut) -> tuple[Evidence, Tensor]:
+    """Compare encoded ``images`` with a prototype. Return the evidence and each image's likeness."""
+    tokens, grid = hypercolumns(levels), list(token_grid(levels))
+    responses, semantics, likeness = reader.read(tokens)
+    second_level = tokens.narrow(2, levels[0].shape[1], levels[1].shape[1])
+    affinity = torch.stack([cosines(second_level), cosines(semantics)], 1)
     picture = standardise(resize(unit_rgb(images), [FINE * side for side in grid]), 0.02)
-    context = prototype.context.expand(tokens.shape[0], -1, -1)
-    return Evidence(responses, context, affinity, picture), prototype.likeness(tokens)
+    context = reader.context.expand(tokens.shape[0], -1, -1)
+    return Evidence(responses.unflatten(3, grid), context, affinity, picture), likeness

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import fields
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,14 @@ MAIN_PENALTY = 0.25 / 256
 LEVEL_PENALTY = 0.3 / 256
 SINGLE_SHARE = 0.8
 MIN_LOOKS = 200
+
+
+class Reading(NamedTuple):
+    """What a prototype makes of B images of T tokens."""
+
+    responses: Tensor  # (B, L, READOUTS, T)
+    semantics: Tensor  # (B, T, C): the deepest features, of which only the likeness between tokens is used
+    likeness: Tensor  # (B,) in [0, 1]; under 0.5, the image is unlike the supports
 
 
 class Prototype(nn.Module):
@@ -82,10 +91,14 @@ class Prototype(nn.Module):
         responses = F.linear(tokens, self.readout.flatten(0, 1), self.offset.flatten())
         return responses.transpose(1, 2).unflatten(1, (-1, READOUTS))
 
-    def likeness(self, tokens: Tensor) -> Tensor:
-        """Return how like the supports each image is, (B,) in [0, 1]. Under 0.5 is unlike."""
+    def read(self, tokens: Tensor) -> Reading:
+        """Read (B, tokens, D) hypercolumns."""
+        return Reading(self(tokens), tokens[:, :, -self.centre.shape[0] :], likeness_at(self.distance(tokens)))
+
+    def distance(self, tokens: Tensor) -> Tensor:
+        """Return how far each image's look is from the supports', (B,). Over 1 is unlike them."""
         look = overall_look(tokens, self.centre.shape[0])
-        return torch.sigmoid(20 * (1 - F.linear(look - self.centre, self.whitening).square().sum(1).sqrt()))
+        return F.linear(look - self.centre, self.whitening).square().sum(1).sqrt()
 
     def fit_likeness(self, looks: Tensor) -> None:
         """Judge likeness by the spread of many images' (N, C) `overall_look`, which the sums do not hold."""
@@ -100,6 +113,11 @@ class Prototype(nn.Module):
         centre, whitening = fit(looks[0::2])
         reach = F.linear(looks[1::2] - centre, whitening).norm(dim=1).quantile(0.99)  # on images that it has not seen
         self.centre, self.whitening = centre, (whitening / reach).contiguous()
+
+
+def likeness_at(distance: Tensor) -> Tensor:
+    """Map :meth:`Prototype.distance` to a likeness."""
+    return torch.sigmoid(20 * (1 - distance))
 
 
 def overall_look(tokens: Tensor, channels: int) -> Tensor:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -14,7 +13,8 @@ from monai_fss.networks.decoder import FewShotDecoder
 from monai_fss.networks.encoder import PyramidEncoder, unit_rgb
 from monai_fss.networks.head import can_compile, head, run_head
 from monai_fss.networks.prototype import Prototype, overall_look
-from monai_fss.networks.spectral import SpectralPartition
+from monai_fss.networks.shortcut import SHORTCUT_LEVELS, Shortcut
+from monai_fss.networks.spectral import SpectralPartition, largest_piece
 from monai_fss.networks.sums import SupportSums, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, support_views, to_input_size
 
@@ -33,8 +33,9 @@ class Prediction(NamedTuple):
 
 
 class FewShotSegNet(nn.Module):
-    """A frozen encoder, a prototype and a decoder. The ``state_dict`` holds the last two.
+    """A frozen encoder, a prototype, a decoder, and the built-in prototype's shortcut past half of the encoder.
 
+    The ``state_dict`` holds all but the encoder.
     Images are (B, 1 or 3, 224, 224), uint8 or float in [0, 1]. To segment something else, replace the prototype::
 
         network.prototype = Prototype.from_sums(network.summarise(images, masks))
@@ -45,6 +46,9 @@ class FewShotSegNet(nn.Module):
         self.encoder = PyramidEncoder() if encoder is None else encoder
         self.decoder = FewShotDecoder() if decoder is None else decoder
         self.prototype = Prototype(self.encoder.channels)
+        self.shortcut = Shortcut(self.encoder.channels)
+        self._served: list[Prototype] = []  # in a list, where nn.Module does not register it
+        self.register_load_state_dict_post_hook(FewShotSegNet._note_served)
 
     def forward(self, images: Tensor) -> Tensor:
         """Return (B, L, 112, 112) logits."""
@@ -55,19 +59,23 @@ class FewShotSegNet(nn.Module):
 
         In evaluation mode and without gradients, the decoder takes the CPU's fast path whenever the encoder does.
         """
-        levels = self.encoder(images)
-        if self.encoder.uses_engine(images) and can_compile(self.decoder):
-            logits, likeness = run_head(levels, images, self.prototype, self.decoder)
-        else:
-            logits, likeness = self.decode(levels, images)
+        if not torch.compiler.is_compiling():  # torch.export hides all values, so it goes by what was last noted
+            self._note_served()
+        is_short = self.prototype in self._served
+        levels = self.encoder(images, SHORTCUT_LEVELS) if is_short else self.encoder(images)
+        logits, likeness = self.decode(levels, images, self.shortcut if is_short else self.prototype)
         if self.prototype.unannotated:
             # Such supports ask for what the spectral step finds, and say little about a query unlike them.
             logits = logits + _own_cut(levels, images, self.prototype.centre, list(logits.shape[2:]))
         return Prediction(logits, likeness)
 
-    def decode(self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype | None = None) -> Prediction:
-        """Predict from the encoder's ``levels`` of ``images``, by the network's prototype unless one is given."""
-        return Prediction(*head(levels, images, self.prototype if prototype is None else prototype, self.decoder))
+    def decode(self, levels: Sequence[Tensor], images: Tensor, reader: Prototype | Shortcut) -> Prediction:
+        """Predict from the encoder's ``levels`` of ``images``, by any prototype or by the shortcut."""
+        is_compiled = self.encoder.uses_engine(images) and can_compile(self.decoder)
+        return Prediction(*(run_head if is_compiled else head)(levels, images, reader, self.decoder))
+
+    def _note_served(self, *_: object) -> None:
+        self._served = [self.prototype] if self.shortcut.serves(self.prototype) else []
 
     def __prepare_scriptable__(self) -> nn.Module:
         """Give ``torch.jit.script``, and so MONAI's ``ckpt_export``, a trace: timm's models cannot all be scripted."""
@@ -94,16 +102,15 @@ class FewShotSegNet(nn.Module):
 def _own_cut(levels: Sequence[Tensor], images: Tensor, centre: Tensor, size: list[int]) -> Tensor:
     """Return the images' spectral cuts as (B, 1, s, s) logits, fainter the nearer they look to ``centre``."""
     unlike, alike = OWN_CUT_COSINES
-    say = ((alike - overall_look(hypercolumns(levels), len(centre)) @ centre) / (alike - unlike)).clamp(0, 1)
-    fiedler = SpectralPartition()(levels, images).fiedler
-    fiedler = torch.where(fiedler == 0, -0.5, fiedler)  # outside the field of view, as low as the rim
-    return OWN_CUT_WEIGHT * say.view(-1, 1, 1, 1) * (resize(fiedler[:, None], size) - OWN_CUT_LEVEL)
+    say = ((alike - overall_look(hypercolumns(levels[-1:]), len(centre)) @ centre) / (alike - unlike)).clamp(0, 1)
+    logits, heard = say.new_zeros(len(say), 1, *size), say > 0
+    if heard.any():
+        fiedler = SpectralPartition()([level[heard] for level in levels], images[heard]).fiedler
+        fiedler = torch.where(fiedler == 0, -0.5, fiedler)  # outside the field of view, as low as the rim
+        logits[heard] = resize(fiedler[:, None], size) - OWN_CUT_LEVEL
+    return OWN_CUT_WEIGHT * say.view(-1, 1, 1, 1) * logits
 
 
 def _is_one_piece(mask: np.ndarray) -> bool:
-    """Whether keeping the largest piece and filling its holes would leave the mask nearly as it is."""
-    pieces, count = ndimage.label(mask)
-    if count == 0:
-        return False
-    cleaned = ndimage.binary_fill_holes(pieces == 1 + np.bincount(pieces.ravel())[1:].argmax())
-    return bool((cleaned != mask).sum() <= 0.02 * mask.sum())
+    """Whether the mask is nearly its own `largest_piece`."""
+    return bool(mask.any() and (largest_piece(mask) != mask).sum() <= 0.02 * mask.sum())

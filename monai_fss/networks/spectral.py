@@ -64,6 +64,12 @@ def is_doubtful(mask: np.ndarray, view: np.ndarray) -> bool:
     return bool(not mask.any() or runs_off or _solidity(mask) < MIN_SOLIDITY)
 
 
+def largest_piece(mask: np.ndarray) -> np.ndarray:
+    """Return the largest piece of a bool mask, with its holes filled."""
+    pieces, _ = ndimage.label(mask)
+    return ndimage.binary_fill_holes(pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax())
+
+
 def tie_rim(affinity: Tensor, rim: Tensor) -> Tensor:
     """Join all the (B, N) ``rim`` nodes to each other, so that no cheap cut divides the background."""
     share = rim / rim.sum(1, keepdim=True).clamp(min=1)

@@ -12,11 +12,21 @@ from torch.nn import functional as F
 CELLS = 2  # a token predicts the mask in CELLS x CELLS parts of its patch
 
 
+def token_grid(levels: Sequence[Tensor]) -> Sequence[int]:
+    """The rows and columns of the third level, or of the last where there are fewer."""
+    return levels[:3][-1].shape[2:]
+
+
 def hypercolumns(levels: Sequence[Tensor]) -> Tensor:
-    """Join (B, C, h, w) levels into (B, tokens, D) on the grid of the third, each level of unit length."""
-    grid = levels[2].shape[2:]
+    """Join (B, C, h, w) levels into (B, tokens, D) on their `token_grid`, each level of unit length."""
+    grid = token_grid(levels)
     on_grid = [level if level.shape[2:] == grid else F.interpolate(level, grid, mode="bilinear") for level in levels]
     return torch.cat([F.normalize(level.flatten(2).transpose(1, 2).float(), dim=2) for level in on_grid], 2)
+
+
+def cell_shares(masks: Tensor, grid: Sequence[int]) -> Tensor:
+    """Return how much of each token's cells (B, L, S, S) masks cover, (B, L * CELLS ** 2, rows, columns)."""
+    return F.pixel_unshuffle(F.adaptive_avg_pool2d(masks.float(), (CELLS * grid[0], CELLS * grid[1])), CELLS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +51,7 @@ class SupportSums:
     ) -> SupportSums:
         """Sum the encoded views ``levels`` and their (V, L, S, S) ``masks``, which together weigh ``weight``."""
         x = hypercolumns(levels).flatten(0, 1)  # (V * tokens, D)
-        rows, columns = levels[2].shape[2:]
-        cells = F.adaptive_avg_pool2d(masks.float(), (CELLS * rows, CELLS * columns))
-        y = F.pixel_unshuffle(cells, CELLS).transpose(0, 1).reshape(masks.shape[1], CELLS**2, len(x))
+        y = cell_shares(masks, token_grid(levels)).transpose(0, 1).reshape(masks.shape[1], CELLS**2, len(x))
         share = weight / len(x)
         return cls(
             weight=x.new_tensor(weight, dtype=torch.float64),

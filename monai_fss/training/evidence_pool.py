@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_fss.networks.evidence import Evidence
+from monai_fss.networks.evidence import Evidence, main_response
 from monai_fss.networks.sums import CELLS
 
 
@@ -49,7 +49,7 @@ class EvidencePool:
         def turned(maps: Tensor) -> Tensor:
             return (maps.flip(-1) if turns // 4 else maps).rot90(turns % 4, (-2, -1))
 
-        cells = F.pixel_unshuffle(turned(F.pixel_shuffle(responses[:, : CELLS**2], CELLS)), CELLS)
+        cells = F.pixel_unshuffle(turned(main_response(responses)), CELLS)
         responses = torch.cat([cells, turned(responses[:, CELLS**2 :])], 1)
         tokens = turned(torch.arange(side**2, device=image.device).view(side, side)).flatten()
         affinity = self.affinity[image][:, :, tokens[:, None], tokens]

@@ -26,10 +26,11 @@ BATCH = 32
 
 
 class Lesions(NamedTuple):
-    """The images whose spectral masks could be trusted, and the look of every image."""
+    """The images whose spectral masks could be trusted, and every picture with its look."""
 
     images: Tensor  # (N, 3, S, S) uint8
     masks: Tensor  # (N, 1, S, S) bool
+    pictures: Tensor  # (M, 3, S, S) uint8
     looks: Tensor  # (M, C)
 
     def vary(self, draw: Draws) -> tuple[Tensor, Tensor]:
@@ -50,8 +51,9 @@ def find_lesions(folder: Path, encoder: PyramidEncoder, device: torch.device | s
         batch = torch.stack(images[start : start + BATCH]).to(device)
         levels = encoder(batch)
         masks, trusted = settle_outlines(batch, SpectralPartition()(levels, batch).mask)
-        found.append((batch[trusted], masks[trusted, None], overall_look(hypercolumns(levels), levels[-1].shape[1])))
-    if not any(len(masks) for _, masks, _ in found):
+        looks = overall_look(hypercolumns(levels), levels[-1].shape[1])
+        found.append((batch[trusted], masks[trusted, None], batch, looks))
+    if not any(len(trusted) for trusted, *_ in found):
         raise InputError(f"{folder}: no picture there shows a dark lesion with skin all round it")
     return Lesions(*(torch.cat(part) for part in zip(*found, strict=True)))
 

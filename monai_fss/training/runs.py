@@ -25,9 +25,11 @@ def new_file(path: Path, overwrite: bool) -> Path:
     return path
 
 
-def save_model(network: nn.Module, prototype: nn.Module, path: Path) -> None:
-    """Write the network with that prototype, as the bundle's ``models/model.pt``."""
+def save_model(network: nn.Module, prototype: nn.Module, path: Path, shortcut: nn.Module | None = None) -> None:
+    """Write the network with that prototype and any shortcut for it, as the bundle's ``models/model.pt``."""
     network.prototype = prototype
+    if shortcut is not None:
+        network.shortcut = shortcut
     if is_first_process():
         with atomic_write(path) as temporary, temporary.open("wb") as file:
             torch.save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}, file)

@@ -27,6 +27,7 @@ from monai_fss.training.lesions import Lesions
 
 # Of the classes and of a batch: for lesions as few-shot classes, and again for the built-in prototype.
 LESION_SHARE = 3 / 16
+GPU_CLASSES = 48  # drawn at once; a CPU draws one
 
 
 class GeneratedEpisodes(IterableDataset):
@@ -80,7 +81,7 @@ class GeneratedEpisodes(IterableDataset):
             yield Evidence(*map(torch.cat, zip(*evidence, strict=True))), torch.cat(masks)
 
     def _pools(self, seed: int, device: torch.device) -> list[EvidencePool]:
-        at_once = 48 if device.type == "cuda" else 1
+        at_once = GPU_CLASSES if device.type == "cuda" else 1
         textures = texture_bank(min(8 * self.classes, 2048), INPUT_SIZE, seed, device, self.lesions.images)
 
         sums = self.prototype.sums  # the built-in prototype weighs less once a user's supports are added to it

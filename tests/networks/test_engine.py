@@ -14,8 +14,10 @@ from torch.nn import functional as F
 
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.engine import engine_serves, run_compiled
+from monai_fss.networks.head import head
 from monai_fss.networks.int8 import Int8Linear
 from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.shortcut import SHORTCUT_LEVELS
 
 pytestmark = pytest.mark.skipif(not engine_serves(torch.zeros(1)), reason="the fast path needs AVX2")
 
@@ -67,13 +69,16 @@ def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network,
     network = copy.deepcopy(network)
     levels = network.encoder(images)
 
-    def check():
+    def check(count=4):
         with torch.no_grad():
             prediction = network.predict(images)
-            torch.testing.assert_close(prediction, network.decode(levels, images), atol=2e-3, rtol=1e-3)
+            expected = head(
+                levels[:count], images, network.prototype if count == 4 else network.shortcut, network.decoder
+            )
+            torch.testing.assert_close(tuple(prediction), expected, atol=2e-3, rtol=1e-3)
         return prediction.logits
 
-    seen = [check()]
+    seen = [check(SHORTCUT_LEVELS)]
     for masks in (images[:1, :1] < 150, images[:1, :1] > 150, images[:1, :2] < 120):
         network.prototype = Prototype.from_sums(network.summarise(images[:1], masks, augment=False))
         seen.append(check())

@@ -1,0 +1,91 @@
+"""A small network that stands in for the second half of the encoder, for the one prototype that it was taught."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from monai_fss.networks.prototype import CONTEXT, READOUTS, Prototype, Reading, likeness_at
+
+SHORTCUT_LEVELS = 2
+WIDTH, HEADS, SEMANTICS = 96, 3, 48
+
+
+class Shortcut(nn.Module):
+    """Gives the :class:`Reading` of a prototype of one label from the encoder's first two levels alone.
+
+    It takes thousands of images to teach, so only the built-in prototype has one. A new one serves no prototype.
+
+    Args:
+        channels: channels of the encoder's levels.
+    """
+
+    taught_for: Tensor  # that prototype's read-outs, by which it is known again
+    context: Tensor  # (1, CONTEXT): that prototype's own
+    mean: Tensor  # (D,) of the tokens
+    spread: Tensor  # (D,) of the tokens
+    scale: Tensor  # (READOUTS,): the spread of the responses
+
+    def __init__(self, channels: Sequence[int]) -> None:
+        super().__init__()
+        size = sum(channels[:SHORTCUT_LEVELS])
+        self.register_buffer("taught_for", torch.zeros(1, READOUTS, sum(channels) + 1))
+        self.register_buffer("context", torch.zeros(1, CONTEXT))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("spread", torch.ones(size))
+        self.register_buffer("scale", torch.ones(READOUTS))
+        # These two are solved, not learnt by gradient.
+        self.linear = nn.Linear(size, READOUTS).requires_grad_(False)
+        self.distance = nn.Linear(size, 1).requires_grad_(False)
+        self.embed = nn.Linear(size, WIDTH)
+        self.neighbours = nn.Conv2d(WIDTH, WIDTH, 3, padding=1, groups=WIDTH)
+        self.blocks = nn.Sequential(_Block(), _Block(), nn.LayerNorm(WIDTH))
+        self.correction = nn.Linear(WIDTH, READOUTS)
+        self.semantics = nn.Linear(WIDTH, SEMANTICS)
+        self.register_load_state_dict_pre_hook(_migrate)
+
+    def adopt(self, prototype: Prototype) -> None:
+        """Serve this prototype from now on."""
+        self.taught_for, self.context = _readouts(prototype), prototype.context.clone()
+
+    def serves(self, prototype: Prototype) -> bool:
+        """Whether this is the prototype that it was taught."""
+        return torch.equal(self.taught_for, _readouts(prototype).to(self.taught_for.device))
+
+    def read(self, tokens: Tensor) -> Reading:
+        """Read the (B, tokens, D) hypercolumns of the first two levels, which lie on a square grid."""
+        standard = (tokens - self.mean) / self.spread
+        hidden, side = self.embed(standard), round(int(tokens.shape[1]) ** 0.5)
+        nearby = self.neighbours(hidden.transpose(1, 2).unflatten(2, (side, side))).flatten(2).transpose(1, 2)
+        hidden = self.blocks(hidden + nearby)
+        responses = self.linear(tokens) + self.scale * self.correction(hidden)
+        likeness = likeness_at(self.distance(tokens.mean(1))[:, 0])
+        return Reading(responses.transpose(1, 2)[:, None], self.semantics(hidden), likeness)
+
+
+class _Block(nn.Module):
+    """A transformer block. torch's own runs as one fused operator, which neither OpenVINO nor ONNX knows."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.qkv = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
+        self.merge = nn.Linear(WIDTH, WIDTH)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH)
+        )
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        heads = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in self.qkv(tokens).split(WIDTH, 2))
+        tokens = tokens + self.merge(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+        return tokens + self.mlp(tokens)
+
+
+def _readouts(prototype: Prototype) -> Tensor:
+    return torch.cat([prototype.readout, prototype.offset[..., None]], 2)
+
+
+def _migrate(shortcut: Shortcut, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Weights from before release 0.3 have no shortcut, so their prototype reads the whole encoder, as it did."""
+    if not any(name.startswith(prefix) for name in weights):
+        weights |= {name: torch.zeros_like(each) for name, each in shortcut.state_dict(prefix=prefix).items()}

@@ -1,0 +1,77 @@
+import copy
+
+import pytest
+import torch
+from skimage import data
+
+from monai_fss.data.generated_skin import lesion_image
+from monai_fss.inference import bundle_root, load_support
+from monai_fss.networks import FewShotSegNet, Prototype, PyramidEncoder
+from monai_fss.transforms.loading import load_scan, to_tensor
+from tests.masks import dice
+
+
+def batch(pictures):
+    return torch.stack([to_tensor(load_scan(picture, 224)).expand(3, -1, -1) for picture in pictures])
+
+
+@pytest.fixture(scope="module")
+def skin():
+    return batch(lesion_image(seed)[0] for seed in range(100, 106))
+
+
+def levels_asked(network, images):
+    asked = []
+    with torch.no_grad(), network.encoder.register_forward_hook(lambda _, __, levels: asked.append(len(levels))):
+        network(images)
+    return asked
+
+
+@torch.no_grad()
+def test_it_gives_the_whole_encoders_masks_from_half_of_it(network, skin):
+    assert levels_asked(network, skin[:1]) == [2]
+    whole = network.decode(network.encoder(skin), skin, network.prototype).logits
+    assert min(map(dice, network(skin) > 0, whole > 0)) > 0.96
+
+
+@torch.no_grad()
+def test_it_knows_what_is_not_skin(network, skin):
+    others = batch([data.camera(), data.astronaut(), data.coffee(), data.immunohistochemistry()])
+    assert network.predict(others).likeness.max() < 0.5 < network.predict(skin).likeness.min()
+
+
+def test_any_support_reads_the_whole_encoder_until_it_is_removed(network, samples, skin):
+    network = copy.deepcopy(network)
+    support = load_support(network, [(samples / "a.png", samples / "a_mask.png")])
+    assert support.with_built_in and levels_asked(network, skin[:1]) == [4]
+    support.remove(*support.keys)
+    support.apply()
+    assert levels_asked(network, skin[:1]) == [2]
+
+
+@torch.no_grad()
+def test_weights_from_before_the_shortcut_give_the_logits_that_they_gave(network, skin):
+    weights = torch.load(bundle_root() / "models/model.pt")
+    expected = network.decode(network.encoder(skin[:1]), skin[:1], network.prototype).logits
+    loaded = copy.deepcopy(network), FewShotSegNet().eval()
+    for older in loaded:
+        older.load_state_dict({name: each for name, each in weights.items() if not name.startswith("shortcut.")})
+        torch.testing.assert_close(older(skin[:1]), expected)
+    torch.testing.assert_close(*(older.state_dict() for older in loaded))  # or no run could keep an earlier one's masks
+
+
+def test_a_damaged_shortcut_is_refused():
+    weights = torch.load(bundle_root() / "models/model.pt")
+    del weights["shortcut.embed.weight"]
+    with pytest.raises(RuntimeError, match=r"shortcut\.embed\.weight"):
+        FewShotSegNet().load_state_dict(weights)
+
+
+def test_a_new_shortcut_serves_no_prototype(network):
+    assert not any(map(FewShotSegNet().shortcut.serves, (network.prototype, Prototype())))
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_the_first_levels_do_not_depend_on_how_many_are_asked_for(skin, fast):
+    encoder = PyramidEncoder(fast=fast)
+    torch.testing.assert_close(encoder(skin[:1], 2), encoder(skin[:1])[:2])
