@@ -17,6 +17,7 @@ from monai_fss.errors import InputError, unwrapped_errors
 from monai_fss.inference import bundle_root
 from monai_fss.networks import MSAG
 from tests.masks import dice
+from tests.pretend_gpu import pretend_gpu
 
 FOLDERS = (Path(__file__).parents[2] / "configs", bundle_root() / "configs")
 TRAIN = ("train", "train_fss1000", "paper")
@@ -34,7 +35,7 @@ def workflow(fss1000, monkeypatch):
     def start(*names, **keys):
         if "test_ph2" not in names:
             keys = {"dataset_dir": fss1000, "test_classes": fss1000 / "test.txt"} | keys
-        started = ConfigWorkflow(files(*names), device="cpu", **keys)
+        started = ConfigWorkflow(files(*names), **{"device": "cpu"} | keys)
         with unwrapped_errors():
             started.initialize()
         return started
@@ -67,6 +68,21 @@ def test_ablations_take_out_their_module(workflow, tmp_path, overlays, attention
     assert sum(block.clka.attend is not None for block in network.blocks) == attentions
     assert sum(isinstance(module, MSAG) for module in network.modules()) == gates
     assert (type(optimizer), optimizer.defaults["lr"]) == (torch.optim.Adam, 1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+def test_a_gpu_trains_and_tests_the_paper_model_as_the_cpu_does(workflow, tmp_path, capsys):
+    def miou(device):
+        test = workflow("inference", "test_fss1000", "paper", checkpoint=tmp_path / "model.pt", device=device, **SMALL)
+        test.run()
+        capsys.readouterr()
+        test.finalize()
+        return json.loads(capsys.readouterr().out)["miou"]["mean"]
+
+    with pretend_gpu():
+        workflow(*TRAIN, output_dir=tmp_path, epochs=1, steps=8, learning_rate=0.02, device="cuda", **SMALL).run()
+        there = miou("cuda")
+    assert 0 < there == pytest.approx(miou("cpu"), abs=1e-3)
 
 
 def test_the_backbone_can_be_a_transformer(workflow, tmp_path):

@@ -27,7 +27,7 @@ class ColourEncoder(nn.Module):
     def forward(self, images):
         self.encoded += len(images)
         colour = F.adaptive_avg_pool2d(unit_rgb(images), 16)
-        mix = torch.randn(4, 8, 3, 1, 1, generator=torch.Generator().manual_seed(0))
+        mix = torch.randn(4, 8, 3, 1, 1, generator=torch.Generator().manual_seed(0)).to(images.device)
         return [(2 * F.conv2d(colour, weights) + 1).cos() for weights in mix]
 
 

@@ -4,6 +4,7 @@ from scipy import ndimage
 
 from monai_fss.inference.support import SupportSet, load_support
 from monai_fss.training import finetune as tuning
+from tests.pretend_gpu import pretend_gpu
 
 
 @pytest.fixture
@@ -40,3 +41,12 @@ def test_too_few_masks_are_told_so(support):
     support.remove("0")
     result = tuning.finetune(support)
     assert not result.kept and "at least 6" in str(result)
+
+
+def test_on_a_gpu_it_scores_as_on_the_cpu(toy, support):
+    with pretend_gpu():
+        there = SupportSet(toy().to("cuda"))
+        for facts, load in support.samples():
+            there.add_loader(facts.digest, load)
+        result = tuning.finetune(there, steps=3)
+    assert result.after == pytest.approx(tuning.finetune(support, steps=3).after, abs=1e-3)

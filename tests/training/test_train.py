@@ -11,9 +11,10 @@ from monai_fss import Segmenter
 from monai_fss.errors import InputError, unwrapped_errors
 from monai_fss.inference.bundle import bundle_root
 from monai_fss.inference.support_sums import unnest
-from monai_fss.training import episodes, lesions, stream
+from monai_fss.training import episodes, lesions, shortcut, stream
 from tests.masks import dice, picture
 from tests.networks.test_decoder import FIRST_RELEASE
+from tests.pretend_gpu import pretend_gpu
 
 
 @pytest.fixture
@@ -24,6 +25,8 @@ def workflow(samples, tmp_path, monkeypatch):
         (episodes, "QUERIES", 1),
         (stream, "QUERIES", 1),
         (lesions, "BATCH", 6),
+        (shortcut, "AT_ONCE", 4),
+        (stream, "GPU_CLASSES", 2),
     ):
         monkeypatch.setattr(module, name, value)
     images = tmp_path / "images"
@@ -32,7 +35,7 @@ def workflow(samples, tmp_path, monkeypatch):
         shutil.copy(samples / "images" / name, images)
 
     def start(output, **keys):
-        keys = {"epochs": 2, "steps": 2, "classes": 1, "batch_size": 4, "prototype_views": 2, "device": "cpu"} | keys
+        keys = {"epochs": 2, "steps": 2, "classes": 1, "batch_size": 4, "shortcut_steps": 2, "device": "cpu"} | keys
         config = str(bundle_root() / "configs" / "train.json")
         started = ConfigWorkflow(
             config, workflow_type="train", dataset_dir=str(images), output_dir=str(tmp_path / output), **keys
@@ -73,8 +76,18 @@ def test_a_prototype_made_from_unlabelled_images_finds_lesions(workflow, samples
     workflow("made", run_id="make_prototype").run()
     segmenter = Segmenter()
     segmenter.pipeline.network.load_state_dict(torch.load(tmp_path / "made" / "model.pt"))
-    assert segmenter.pipeline.network.prototype.sums.images == pytest.approx(3)
+    network = segmenter.pipeline.network
+    assert network.prototype.sums.images == pytest.approx(3) and network.shortcut.serves(network.prototype)
     assert dice(segmenter(samples / "a.png").mask, picture(samples / "a_mask.png")) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+def test_a_gpu_trains_weights_that_the_cpu_can_use(workflow, samples, tmp_path):
+    with pretend_gpu():
+        workflow("there", device="cuda", epochs=1).run()
+    segmenter = Segmenter(checkpoint=tmp_path / "there" / "model.pt", fast=False)
+    assert segmenter.pipeline.network.decoder.head.weight.any()
+    assert dice(segmenter(samples / "a.png").mask, picture(samples / "a_mask.png")) > 0.7
 
 
 def test_a_run_that_release_0_1_began_is_finished(workflow, tmp_path):
