@@ -1,14 +1,33 @@
-"""The wheel, installed outside the checkout."""
+"""The wheel, installed outside the checkout, in an environment with only what it requires."""
 
 import subprocess
 import sys
-import sysconfig
 import venv
+from importlib.metadata import distribution, distributions
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from tests.masks import dice, picture
 
 CHECKOUT = Path(__file__).parents[2]
+
+
+def lend_requirements(wheel, packages):
+    """Link what pip would install, and nothing else, from this environment. Installing torch again takes minutes."""
+    waiting, seen = [(wheel, "")], set()
+    while waiting:
+        needy, extra = waiting.pop()
+        for line in set(needy.requires or ()):
+            requirement = Requirement(line)
+            if line in seen or (requirement.marker and not requirement.marker.evaluate({"extra": extra})):
+                continue
+            seen.add(line)
+            needed = distribution(requirement.name)
+            waiting += [(needed, each) for each in ("", *requirement.extras)]
+            for top in {file.parts[0] for file in needed.files} - {".."}:
+                if not (packages / top).is_symlink():
+                    (packages / top).symlink_to(needed.locate_file(top))
 
 
 def test_the_wheel_segments_and_exports_a_bundle_that_runs(samples, tmp_path):
@@ -20,9 +39,10 @@ def test_the_wheel_segments_and_exports_a_bundle_that_runs(samples, tmp_path):
     pip = (sys.executable, "-m", "pip", "--disable-pip-version-check")
     run(*pip, "wheel", "--no-deps", "--no-build-isolation", CHECKOUT)
     run(*pip, "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl"))
-    # This lends torch and the rest. Python reads no .pth file there, so the checkout stays out of sight.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    (wheel,) = distributions(path=[str(packages)])
+    lend_requirements(wheel, packages)
+    assert run(python, "-c", "import importlib.util as u; print(u.find_spec('pytest'))") == "None\n"
     assert run(python, "-c", "import monai_fss; print(monai_fss.__file__)").startswith(str(packages))
 
     run(command, "segment", samples / "c.jpg", "--output", "by_command")
