@@ -38,7 +38,7 @@ class Int8Linear(nn.Module):
         # Tokens count by direction alone, so the class and register tokens, few but seen by all, are served too.
         # A channel that these tokens left quiet may be loud on real images, hence the floor.
         reach = F.normalize(tokens - origin, dim=1).abs().amax(0)
-        gain = (weight.norm(dim=0).clamp(min=1e-8) / reach.clamp(min=reach.mean())).sqrt()
+        gain = (weight.norm(dim=0).clamp(min=1e-8) / reach.clamp(min=reach.mean() / 2)).sqrt()
         balanced = weight / gain
 
         # Without VNNI, x86 adds neighbouring products in 16 bits and saturates. 255 * 128 is the most that fits.
@@ -80,7 +80,7 @@ def quantise(model: nn.Module, images: Tensor) -> nn.Module:
 
 
 def calibration_images(count: int, size: int) -> Tensor:
-    """(count, 3, size, size) textured blobs in [0, 1], a third of them grey; the same on every call."""
+    """(count, 3, size, size) textured blobs in [0, 1], some grey and speckled, some partly black; always the same."""
     generator = torch.Generator().manual_seed(0)
 
     def uniform(channels: int = 1) -> Tensor:
@@ -97,5 +97,10 @@ def calibration_images(count: int, size: int) -> Tensor:
     for cells in range(4, 8):
         blobs = noise(cells) + 0.15 * noise(16) - 0.7
         images = torch.lerp(images, paint(), torch.sigmoid(blobs * (4 + 60 * uniform() ** 2)))
-    images[::3] = images[::3].mean(1, keepdim=True)
+    # Scans are dark, grainy and black outside the body. Without such images here, their error is half as large again.
+    generator.manual_seed(1)
+    grain = F.interpolate(torch.randn(count, 1, size // 2, size // 3, generator=generator), size, mode="bicubic")
+    scans = images.mean(1, keepdim=True).clamp(0, 1) ** 2 * (1 + grain / 4)
+    images[::3] = scans[::3]
+    images[::2] *= noise(3)[::2] > -0.6
     return images.clamp(0, 1)
