@@ -86,7 +86,8 @@ class PyramidEncoder(nn.Module):
             raise ValueError(f"images must be (B, 1 or 3, H, W), not {tuple(images.shape)}")
         if self.uses_engine(images):
             key = f"{self.fingerprint} {levels} {_definition()}"
-            return run_compiled(key, functools.partial(self._quantised, levels), [engine_rgb(images)])
+            tokens = run_compiled(key, functools.partial(self._quantised, levels), [engine_rgb(images)])
+            return [level.permute(0, 3, 1, 2) for level in tokens]
         images = unit_rgb(images.detach() if is_exporting() else images.detach().as_subclass(Tensor))
         backbone = self._backbone()
         if backbone.mean.device != images.device:
@@ -110,6 +111,8 @@ class PyramidEncoder(nn.Module):
     def _quantised(self, levels: int) -> nn.Module:
         backbone = Backbone(self.backbone, self.weights)
         del backbone.indices[levels:]
+        # Channels last is how the transformer has them and how the head wants them.
+        backbone.register_forward_hook(lambda _, __, levels: tuple(level.permute(0, 2, 3, 1) for level in levels))
         logger.warning("Preparing the encoder for this CPU. That takes some seconds, once.")
         return int8.quantise(backbone, int8.calibration_images(8, ENGINE_SIZE))
 

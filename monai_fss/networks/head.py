@@ -49,7 +49,8 @@ def run_head(levels: Sequence[Tensor], images: Tensor, reader: Reader, decoder: 
         readouts = {name: each for name, each in buffers if each.is_floating_point() and not name.startswith("sum_")}
         flat = _FlatHead(decoder, None, list(readouts))
     key = f"{weights_digest(flat.state_dict())} {_definition()}"
-    return run_compiled(key, lambda: flat, [engine_rgb(images), *levels], list(readouts.values()))
+    channels_last = (level.permute(0, 2, 3, 1) for level in levels)
+    return run_compiled(key, lambda: flat, [engine_rgb(images), *channels_last], list(readouts.values()))
 
 
 class _FlatHead(nn.Module):
@@ -60,12 +61,13 @@ class _FlatHead(nn.Module):
         self.decoder, self.shortcut, self.readout_names = decoder, shortcut, readout_names
 
     def forward(self, images: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
+        levels = [level.permute(0, 3, 1, 2) for level in tensors[:LEVELS]]
         if self.shortcut is not None:
-            return head(tensors, images, self.shortcut, self.decoder)
+            return head(levels, images, self.shortcut, self.decoder)
         prototype = Prototype((1,) * LEVELS)
         for name, readout in zip(self.readout_names, tensors[LEVELS:], strict=True):
             setattr(prototype, name, readout)
-        return head(tensors[:LEVELS], images, prototype, self.decoder)
+        return head(levels, images, prototype, self.decoder)
 
 
 @functools.cache

@@ -21,7 +21,7 @@ def hypercolumns(levels: Sequence[Tensor]) -> Tensor:
     """Join (B, C, h, w) levels into (B, tokens, D) on their `token_grid`, each level of unit length."""
     grid = token_grid(levels)
     on_grid = [level if level.shape[2:] == grid else F.interpolate(level, grid, mode="bilinear") for level in levels]
-    return torch.cat([F.normalize(level.flatten(2).transpose(1, 2).float(), dim=2) for level in on_grid], 2)
+    return torch.cat([F.normalize(level.permute(0, 2, 3, 1).flatten(1, 2).float(), dim=2) for level in on_grid], 2)
 
 
 def cell_shares(masks: Tensor, grid: Sequence[int]) -> Tensor:
