@@ -92,7 +92,8 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
     passed_over: Counter[str] = Counter()
     is_folder = root.is_dir()
     if is_folder:
-        base, names = root, list(_walk(root, "", {Path(path).resolve() for path in exclude}, masks, passed_over))
+        barred = {Path(path).resolve() for path in exclude}
+        base, names = root, list(_walk(root, root.resolve(), "", barred, masks, passed_over))
     elif root.exists():
         base, names = root.parent, [root.name]
     else:
@@ -127,21 +128,22 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
     return Listing(sorted(sources, key=lambda source: source.name), passed_over)
 
 
-def _walk(folder: Path, prefix: str, barred: set[Path], masks: bool, passed_over: Counter[str]) -> Iterator[str]:
-    """Relative names of the files below `folder`. Links are followed, except back to a folder on the way here."""
+def _walk(
+    folder: Path, here: Path, prefix: str, barred: set[Path], masks: bool, passed_over: Counter[str]
+) -> Iterator[str]:
+    """Relative names of the files below `folder`, which really is `here`. Links are followed, except in a circle."""
     try:
         with os.scandir(folder) as scan:
-            entries = sorted((entry.name, entry.is_dir(), entry.is_file()) for entry in scan)
+            entries = sorted((entry.name, entry.is_dir(), entry.is_file(), entry.is_symlink()) for entry in scan)
     except OSError as error:
         raise InputError(f"{folder}: cannot be searched ({error.strerror})") from error
-    here = folder.resolve()
     barred_here = {path.name for path in barred if path.parent == here}
     if (folder / LEDGER_FOLDER).is_dir():  # What a run wrote here is no input, but the user's own files still are.
         barred_here.add("masks")
-    elif not masks and {"images", "masks"} <= {name for name, is_folder, _ in entries if is_folder} - barred_here:
+    elif not masks and {"images", "masks"} <= {name for name, is_folder, *_ in entries if is_folder} - barred_here:
         passed_over["masks folder beside images"] += 1
         barred_here.add("masks")
-    for name, is_folder, is_file in entries:
+    for name, is_folder, is_file, is_link in entries:
         if name in barred_here or name == LEDGER_FOLDER:
             continue
         if name.startswith(".") or name.lower() in _SYSTEM_FILES:
@@ -149,8 +151,8 @@ def _walk(folder: Path, prefix: str, barred: set[Path], masks: bool, passed_over
         elif is_folder:
             if name == "labels" and any((folder / name / tag).is_dir() for tag in ("final", "original")):
                 passed_over["folder of MONAI Label's masks"] += 1
-            elif (folder / name).resolve() not in barred | {here}:
-                yield from _walk(folder / name, f"{prefix}{name}/", barred | {here}, masks, passed_over)
+            elif (there := (here / name).resolve() if is_link else here / name) not in barred | {here}:
+                yield from _walk(folder / name, there, f"{prefix}{name}/", barred | {here}, masks, passed_over)
         elif is_file or not (folder / name).exists():  # A broken link stays an input, so that it is reported.
             yield prefix + name
 
