@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -65,7 +66,8 @@ def place(shape: Tensor, evidence: Tensor) -> PlacedShape:
     moved = torch.zeros(3, 4)
     moved[:, 3] = _middle(_sample(whole, torch.eye(3, 4), points), points) - _middle(target**2, points)
     start = max((torch.zeros(3, 4), moved), key=lambda change: float(cosine(change))).flatten().numpy()
-    best = minimize(cost, start, jac=True, method="L-BFGS-B", options={"maxfun": FIT_STEPS}).x
+    with threadpool_limits(1, "blas"):  # SciPy's threads would spin on the cores that torch's are waiting for
+        best = minimize(cost, start, jac=True, method="L-BFGS-B", options={"maxfun": FIT_STEPS}).x
     change = torch.from_numpy(best).float().view(3, 4)
     return PlacedShape(shape, torch.eye(3, 4) + change, float(cosine(change)))
 
