@@ -59,6 +59,12 @@ def _convex_outline(plane: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(plane.any(axis=1))
     occupied = plane[rows]
     first, last = occupied.argmax(axis=1), plane.shape[1] - 1 - occupied[:, ::-1].argmax(axis=1)
-    ends = np.column_stack([np.tile(rows, 2), np.concatenate([first, last])])
+    ends = np.concatenate([_bulges(rows, first, -1), _bulges(rows, last, 1)])
     points = (ends[:, None] + _PIXEL_SIDES).reshape(-1, 2)
     return points[ConvexHull(points).vertices]
+
+
+def _bulges(rows: np.ndarray, columns: np.ndarray, outward: int) -> np.ndarray:
+    """(N, 2) points of one side that stand out from their two neighbours. No other is a corner, and Qhull is slow."""
+    slopes = np.r_[np.inf, outward * np.diff(columns) / np.diff(rows), -np.inf]
+    return np.column_stack([rows, columns])[slopes[:-1] > slopes[1:]]
