@@ -30,6 +30,7 @@ class SavedPrototype:
         backbone: the encoder that the sums are of.
         decoder: the weights of a fine-tuned decoder, or nothing.
         unannotated: whether the spectral step found all its objects. Version 1 did not record that.
+        built_in_weight: how many of its images the built-in prototype stands for; 0 in files from before release 0.3.
     """
 
     sums: LabelledSums
@@ -37,12 +38,13 @@ class SavedPrototype:
     backbone: str
     decoder: dict[str, Tensor]
     unannotated: bool
+    built_in_weight: float
 
     def write(self, path: Path) -> None:
         """Write it whole or not at all."""
         tensors = self.sums.to_tensors() | nest("decoder", self.decoder)
         header = {"names": self.names, "backbone": self.backbone, "unannotated": self.unannotated}
-        write_tensors(path, PROTOTYPE, tensors, header)
+        write_tensors(path, PROTOTYPE, tensors, {**header, "built_in_weight": self.built_in_weight})
 
     @classmethod
     def read(cls, path: Path) -> "SavedPrototype":
@@ -51,7 +53,8 @@ class SavedPrototype:
         try:
             sums = LabelledSums.from_tensors(tensors)
             names = [str(name) for _, name in zip(sums.values, header["names"], strict=True)]
-            return cls(sums, names, header["backbone"], unnest("decoder", tensors), bool(header.get("unannotated")))
+            later_keys = bool(header.get("unannotated")), float(header.get("built_in_weight", 0))
+            return cls(sums, names, header["backbone"], unnest("decoder", tensors), *later_keys)
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{path}: the saved prototype is damaged") from error
 

@@ -77,6 +77,7 @@ class SupportSet:
         self._saved: LabelledSums | None = None
         self._saved_digest = ""
         self._saved_unannotated = True
+        self._saved_built_in_weight = 0.0
         self._decoder: dict[str, Tensor] = {}
         self._facts: dict[str, Facts] = {}
         self._loaders: dict[str, Loader] = {}
@@ -181,6 +182,8 @@ class SupportSet:
         sums = self.sums()
         prototype = Prototype.from_sums(sums.sums, keep_sums=False).to(self._built_in.readout.device)
         prototype.volume_shape, prototype.unannotated = sums.mean_shape(), self._is_unannotated()
+        if self._shows_one_object() and self.network.shortcut.serves(self._built_in):
+            prototype.built_in_share = self._built_in_weight() / sums.sums.images
         self.network.prototype = prototype
 
     def sums(self) -> LabelledSums:
@@ -194,7 +197,7 @@ class SupportSet:
         if self._saved is not None:
             parts.append(self._saved)
         if self.with_built_in:
-            parts.append(self._built_in_share.renamed(next(iter(self.labels))))
+            parts.append(self._built_in_sums.renamed(next(iter(self.labels))))
         return functools.reduce(operator.add, map(self._relabelled, parts))
 
     def share_of(self, lesson: Lesson) -> tuple[LabelledSums, Tensor]:
@@ -233,7 +236,8 @@ class SupportSet:
         """Save the prototype, to give as a support later or to share."""
         self.apply()
         names, backbone = list(self.labels.values()), self.network.encoder.backbone
-        SavedPrototype(self.sums(), names, backbone, self._decoder, self._is_unannotated()).write(Path(path))
+        origins = self._is_unannotated(), self._built_in_weight()
+        SavedPrototype(self.sums(), names, backbone, self._decoder, *origins).write(Path(path))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Save the running sums and the supports' names, so that `load_state` need not encode them again."""
@@ -267,6 +271,7 @@ class SupportSet:
         self._saved = saved.sums if self._saved is None else self._saved + saved.sums
         self._saved_digest += file_digest(path)
         self._saved_unannotated &= saved.unannotated
+        self._saved_built_in_weight += saved.built_in_weight
         self._names |= zip(saved.sums.values, saved.names, strict=True)
         self._read_notes.append(f"Support: a saved prototype{' with a fine-tuned decoder' if saved.decoder else ''}.")
 
@@ -297,6 +302,9 @@ class SupportSet:
         spectral = all(facts.origin in ("found", "doubtful") for facts, _ in self.samples())
         return spectral and self._saved_unannotated and not self.with_built_in
 
+    def _built_in_weight(self) -> float:
+        return rules.BUILT_IN_WEIGHT if self.with_built_in else self._saved_built_in_weight
+
     def _describe(self) -> None:
         values, one_object = self._values(), self._shows_one_object()
         names = self._names | {value: name for value, name in (self._picked or {}).items() if name}
@@ -312,7 +320,7 @@ class SupportSet:
         self.fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @functools.cached_property
-    def _built_in_share(self) -> LabelledSums:
+    def _built_in_sums(self) -> LabelledSums:
         sums = self._built_in.sums
         return LabelledSums.of_pictures(sums * (rules.BUILT_IN_WEIGHT / max(sums.images, 1)), (OBJECT,))
 

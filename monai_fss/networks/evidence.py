@@ -10,8 +10,8 @@ from torch.nn import functional as F
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.prototype import Prototype
-from monai_fss.networks.shortcut import Shortcut
-from monai_fss.networks.sums import CELLS, hypercolumns, token_grid
+from monai_fss.networks.shortcut import SHORTCUT_LEVELS, Shortcut
+from monai_fss.networks.sums import CELLS, cosines, hypercolumns, token_grid
 
 AFFINITIES = 2
 FINE = 7  # the picture, and the logits, have this many pixels for each token's side
@@ -37,18 +37,22 @@ def main_response(responses: Tensor) -> Tensor:
     return F.pixel_shuffle(responses[:, : CELLS**2], CELLS)
 
 
-def cosines(features: Tensor) -> Tensor:
-    """Return the (B, T, T) cosines between each image's centred (B, T, C) features."""
-    units = F.normalize(features - features.mean(1, keepdim=True), dim=2, eps=1e-4)
-    return units @ units.transpose(1, 2)
+def gather_evidence(
+    levels: Sequence[Tensor], images: Tensor, prototype: Prototype, shortcut: Shortcut | None = None
+) -> tuple[Evidence, Tensor]:
+    """Compare encoded ``images`` with ``prototype``. Return the evidence and each image's likeness.
 
-
-def gather_evidence(levels: Sequence[Tensor], images: Tensor, reader: Prototype | Shortcut) -> tuple[Evidence, Tensor]:
-    """Compare encoded ``images`` with a prototype. Return the evidence and each image's likeness."""
+    A ``shortcut`` answers alone if given only its own levels, and otherwise for the built-in prototype's share.
+    """
     tokens, grid = hypercolumns(levels), list(token_grid(levels))
-    responses, semantics, likeness = reader.read(tokens)
+    if shortcut is None:
+        reading = prototype.read(tokens)
+    elif len(levels) == SHORTCUT_LEVELS:
+        reading = shortcut.read(tokens)
+    else:
+        reading = shortcut.amend(prototype.read(tokens), tokens, prototype.built_in_share)
     second_level = tokens.narrow(2, levels[0].shape[1], levels[1].shape[1])
-    affinity = torch.stack([cosines(second_level), cosines(semantics)], 1)
+    affinity = torch.stack([cosines(second_level), reading.affinity], 1)
     picture = standardise(resize(unit_rgb(images), [FINE * side for side in grid]), 0.02)
-    context = reader.context.expand(tokens.shape[0], -1, -1)
-    return Evidence(responses.unflatten(3, grid), context, affinity, picture), likeness
+    context = reading.context.expand(tokens.shape[0], -1, -1)
+    return Evidence(reading.responses.unflatten(3, grid), context, affinity, picture), reading.likeness

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from monai_fss.networks import blocks, colour_cues, evidence, shortcut, sums
+from monai_fss.networks import blocks, colour_cues, evidence, sums
 from monai_fss.networks.decoder import WEIGHT_IN_USE, FewShotDecoder
 from monai_fss.networks.encoder import engine_rgb
 from monai_fss.networks.engine import run_compiled, source_digest, weights_digest
@@ -15,12 +15,12 @@ from monai_fss.networks.shortcut import Shortcut
 
 CLEAR_RESPONSE = 0.3  # on the ridge's scale, from -1 for background to 1 for object
 
-Reader = Prototype | Shortcut
 
-
-def head(levels: Sequence[Tensor], images: Tensor, reader: Reader, decoder: nn.Module) -> tuple[Tensor, Tensor]:
+def head(
+    levels: Sequence[Tensor], images: Tensor, prototype: Prototype, decoder: nn.Module, shortcut: Shortcut | None = None
+) -> tuple[Tensor, Tensor]:
     """Return the logits and the likeness of encoded ``images``."""
-    gathered, likeness = evidence.gather_evidence(levels, images, reader)
+    gathered, likeness = evidence.gather_evidence(levels, images, prototype, shortcut)
     return _unless_missed(decoder(gathered), gathered.responses), likeness
 
 
@@ -37,40 +37,41 @@ def can_compile(decoder: nn.Module) -> bool:
     return type(decoder) is FewShotDecoder and not decoder.training and not torch.is_grad_enabled()
 
 
-def run_head(levels: Sequence[Tensor], images: Tensor, reader: Reader, decoder: nn.Module) -> list[Tensor]:
+def run_head(
+    levels: Sequence[Tensor], images: Tensor, prototype: Prototype, decoder: nn.Module, shortcut: Shortcut | None = None
+) -> list[Tensor]:
     """:func:`head` on the CPU's fast path, in fp32.
 
-    A prototype is an input of the graph, so a new one costs nothing. Other new weights compile a new graph.
+    The prototype is an input of the graph, so a new one costs nothing. Other new weights compile a new graph.
     """
-    if isinstance(reader, Shortcut):
-        readouts, flat = {}, _FlatHead(decoder, reader, [])
-    else:
-        buffers = reader.named_buffers()
+    readouts = {}
+    if len(levels) == LEVELS:
+        buffers = prototype.named_buffers()
         readouts = {name: each for name, each in buffers if each.is_floating_point() and not name.startswith("sum_")}
-        flat = _FlatHead(decoder, None, list(readouts))
+        if shortcut is not None:
+            readouts["built_in_share"] = torch.tensor([prototype.built_in_share])
+    flat = _FlatHead(decoder, shortcut, list(readouts))
     key = f"{weights_digest(flat.state_dict())} {_definition()}"
     channels_last = (level.permute(0, 2, 3, 1) for level in levels)
     return run_compiled(key, lambda: flat, [engine_rgb(images), *channels_last], list(readouts.values()))
 
 
 class _FlatHead(nn.Module):
-    """:func:`head` with nothing but tensors for arguments: the images, the levels, and any prototype's read-outs."""
+    """:func:`head` with nothing but tensors for arguments: the images, the levels, and the prototype's read-outs."""
 
     def __init__(self, decoder: nn.Module, shortcut: Shortcut | None, readout_names: list[str]) -> None:
         super().__init__()
         self.decoder, self.shortcut, self.readout_names = decoder, shortcut, readout_names
 
     def forward(self, images: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
-        levels = [level.permute(0, 3, 1, 2) for level in tensors[:LEVELS]]
-        if self.shortcut is not None:
-            return head(levels, images, self.shortcut, self.decoder)
         prototype = Prototype((1,) * LEVELS)
         for name, readout in zip(self.readout_names, tensors[LEVELS:], strict=True):
             setattr(prototype, name, readout)
-        return head(levels, images, prototype, self.decoder)
+        levels = [level.permute(0, 3, 1, 2) for level in tensors[:LEVELS]]
+        return head(levels, images, prototype, self.decoder, self.shortcut)
 
 
 @functools.cache
 def _definition() -> str:
-    modules = (module.__name__ for module in (blocks, colour_cues, evidence, shortcut, sums))
-    return source_digest(__name__, *modules, FewShotDecoder.__module__, Prototype.__module__)
+    modules = (module.__name__ for module in (blocks, colour_cues, evidence, sums))
+    return source_digest(__name__, *modules, *(kind.__module__ for kind in (FewShotDecoder, Prototype, Shortcut)))

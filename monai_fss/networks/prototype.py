@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.sums import CELLS, SupportSums
+from monai_fss.networks.sums import CELLS, SupportSums, cosines
 
 LEVELS = 4
 RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level
@@ -28,7 +28,8 @@ class Reading(NamedTuple):
     """What a prototype makes of B images of T tokens."""
 
     responses: Tensor  # (B, L, READOUTS, T)
-    semantics: Tensor  # (B, T, C): the deepest features, of which only the likeness between tokens is used
+    context: Tensor  # (L, CONTEXT)
+    affinity: Tensor  # (B, T, T): the `cosines` of the deepest features
     likeness: Tensor  # (B,) in [0, 1]; under 0.5, the image is unlike the supports
 
 
@@ -51,6 +52,7 @@ class Prototype(nn.Module):
     single_object: Tensor  # (L,) whether the supports' masks were one piece with no hole
     volume_shape: Tensor | None = None  # (L, G, G, G) mean shape in fully labelled support volumes
     unannotated: bool = False  # whether the spectral step found the object in every support
+    built_in_share: float = 0.0  # of its sums, where supports were added to a built-in prototype with a shortcut
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
         super().__init__()
@@ -93,7 +95,8 @@ class Prototype(nn.Module):
 
     def read(self, tokens: Tensor) -> Reading:
         """Read (B, tokens, D) hypercolumns."""
-        return Reading(self(tokens), tokens[:, :, -self.centre.shape[0] :], likeness_at(self.distance(tokens)))
+        deepest = tokens[:, :, -self.centre.shape[0] :]
+        return Reading(self(tokens), self.context, cosines(deepest), likeness_at(self.distance(tokens)))
 
     def distance(self, tokens: Tensor) -> Tensor:
         """Return how far each image's look is from the supports', (B,). Over 1 is unlike them."""

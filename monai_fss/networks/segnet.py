@@ -63,16 +63,19 @@ class FewShotSegNet(nn.Module):
             self._note_served()
         is_short = self.prototype in self._served
         levels = self.encoder(images, SHORTCUT_LEVELS) if is_short else self.encoder(images)
-        logits, likeness = self.decode(levels, images, self.shortcut if is_short else self.prototype)
+        shortcut = self.shortcut if is_short or self.prototype.built_in_share else None
+        logits, likeness = self.decode(levels, images, self.prototype, shortcut)
         if self.prototype.unannotated:
             # Such supports ask for what the spectral step finds, and say little about a query unlike them.
             logits = logits + _own_cut(levels, images, self.prototype.centre, list(logits.shape[2:]))
         return Prediction(logits, likeness)
 
-    def decode(self, levels: Sequence[Tensor], images: Tensor, reader: Prototype | Shortcut) -> Prediction:
-        """Predict from the encoder's ``levels`` of ``images``, by any prototype or by the shortcut."""
+    def decode(
+        self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype, shortcut: Shortcut | None = None
+    ) -> Prediction:
+        """Predict from the encoder's ``levels`` of ``images``, by any prototype."""
         is_compiled = self.encoder.uses_engine(images) and can_compile(self.decoder)
-        return Prediction(*(run_head if is_compiled else head)(levels, images, reader, self.decoder))
+        return Prediction(*(run_head if is_compiled else head)(levels, images, prototype, self.decoder, shortcut))
 
     def _note_served(self, *_: object) -> None:
         self._served = [self.prototype] if self.shortcut.serves(self.prototype) else []

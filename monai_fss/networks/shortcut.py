@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.prototype import CONTEXT, READOUTS, Prototype, Reading, likeness_at
+from monai_fss.networks.sums import cosines
 
 SHORTCUT_LEVELS = 2
 WIDTH, HEADS, SEMANTICS = 96, 3, 48
@@ -61,7 +62,19 @@ class Shortcut(nn.Module):
         hidden = self.blocks(hidden + nearby)
         responses = self.linear(tokens) + self.scale * self.correction(hidden)
         likeness = likeness_at(self.distance(tokens.mean(1))[:, 0])
-        return Reading(responses.transpose(1, 2)[:, None], self.semantics(hidden), likeness)
+        return Reading(responses.transpose(1, 2)[:, None], self.context, cosines(self.semantics(hidden)), likeness)
+
+    def amend(self, reading: Reading, tokens: Tensor, share: float) -> Reading:
+        """Answer for the ``share`` that its prototype has in another one, whose ``reading`` of all levels is given.
+
+        Without this, a first support would swap the shortcut's masks for the whole encoder's.
+        """
+        own = self.read(tokens[:, :, : self.mean.shape[0]])
+        replaced = F.linear(tokens, self.taught_for[0, :, :-1], self.taught_for[0, :, -1]).transpose(1, 2)[:, None]
+        return reading._replace(
+            responses=reading.responses + share * (own.responses - replaced),
+            affinity=reading.affinity + share * (own.affinity - reading.affinity),
+        )
 
 
 class _Block(nn.Module):

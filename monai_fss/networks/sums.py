@@ -24,6 +24,12 @@ def hypercolumns(levels: Sequence[Tensor]) -> Tensor:
     return torch.cat([F.normalize(level.permute(0, 2, 3, 1).flatten(1, 2).float(), dim=2) for level in on_grid], 2)
 
 
+def cosines(features: Tensor) -> Tensor:
+    """Return the (B, T, T) cosines between each image's centred (B, T, C) features."""
+    units = F.normalize(features - features.mean(1, keepdim=True), dim=2, eps=1e-4)
+    return units @ units.transpose(1, 2)
+
+
 def cell_shares(masks: Tensor, grid: Sequence[int]) -> Tensor:
     """Return how much of each token's cells (B, L, S, S) masks cover, (B, L * CELLS ** 2, rows, columns)."""
     return F.pixel_unshuffle(F.adaptive_avg_pool2d(masks.float(), (CELLS * grid[0], CELLS * grid[1])), CELLS)

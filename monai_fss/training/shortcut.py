@@ -13,7 +13,6 @@ from monai_fss.data.generated_draws import Draws, sample_at, turn
 from monai_fss.data.generated_skin import lesion_image
 from monai_fss.data.generated_textures import texture_bank
 from monai_fss.networks.encoder import PyramidEncoder
-from monai_fss.networks.evidence import cosines
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.shortcut import SHORTCUT_LEVELS, Shortcut
 from monai_fss.networks.sums import CELLS, cell_shares, hypercolumns
@@ -80,11 +79,11 @@ def _ask(
             distances.append(prototype.distance(tokens).clamp(max=farthest))
             if not is_skin:
                 continue
-            responses, semantics, _ = prototype.read(tokens)
+            responses, _, affinity, _ = prototype.read(tokens)
             if masks is not None:
                 shares = cell_shares(masks, levels[0].shape[2:]).flatten(2)
                 responses[:, 0, : CELLS**2].lerp_(2 * shares - 1, MASK_SHARE)
-            parts = (tokens[:, :, :size], responses[:, 0], cosines(semantics))
+            parts = (tokens[:, :, :size], responses[:, 0], affinity)
             skin += map(_Answers, *(part.half() for part in parts))
     return skin, torch.cat(looks), torch.cat(distances)
 
@@ -137,10 +136,10 @@ def _train(shortcut: Shortcut, skin: list[_Answers], steps: int) -> None:
     weights[: CELLS**2] *= MAIN_WEIGHT
     for _ in trange(steps, desc="Teaching the shortcut", disable=None):
         answers = _stacked([skin[index] for index in torch.randint(len(skin), (BATCH,))])
-        responses, semantics, _ = shortcut.read(answers.tokens)
+        responses, _, affinity, _ = shortcut.read(answers.tokens)
         missed = weights * (responses[:, 0] - answers.responses).square()
         optimiser.zero_grad()
-        (missed.mean() + F.mse_loss(cosines(semantics), answers.affinity)).backward()
+        (missed.mean() + F.mse_loss(affinity, answers.affinity)).backward()
         optimiser.step()
         schedule.step()
 

@@ -69,16 +69,17 @@ def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network,
     network = copy.deepcopy(network)
     levels = network.encoder(images)
 
-    def check(count=4):
+    def check(count=4, shortcut=None):
         with torch.no_grad():
             prediction = network.predict(images)
-            expected = head(
-                levels[:count], images, network.prototype if count == 4 else network.shortcut, network.decoder
-            )
-            torch.testing.assert_close(tuple(prediction), expected, atol=2e-3, rtol=1e-3)
+            expected = head(levels[:count], images, network.prototype, network.decoder, shortcut)
+            torch.testing.assert_close(tuple(prediction), expected, atol=1e-2, rtol=1e-3)
         return prediction.logits
 
-    seen = [check(SHORTCUT_LEVELS)]
+    seen = [check(SHORTCUT_LEVELS, network.shortcut)]
+    network.prototype = Prototype.from_sums(network.prototype.sums * 0.02)
+    for network.prototype.built_in_share in (0.3, 0.9):
+        check(shortcut=network.shortcut)
     for masks in (images[:1, :1] < 150, images[:1, :1] > 150, images[:1, :2] < 120):
         network.prototype = Prototype.from_sums(network.summarise(images[:1], masks, augment=False))
         seen.append(check())

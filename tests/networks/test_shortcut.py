@@ -50,6 +50,24 @@ def test_any_support_reads_the_whole_encoder_until_it_is_removed(network, sample
 
 
 @torch.no_grad()
+def test_it_still_answers_for_the_built_in_share_of_a_support(network, samples, skin, tmp_path):
+    taught, loaded = copy.deepcopy(network), copy.deepcopy(network)
+    load_support(taught, [(samples / "a.png", samples / "a_mask.png")]).save(tmp_path / "skin.fss")
+    load_support(loaded, tmp_path / "skin.fss")
+    assert taught.prototype.built_in_share == loaded.prototype.built_in_share == pytest.approx(20 / 21)
+    amended, without = taught(skin), taught.decode(taught.encoder(skin), skin, taught.prototype).logits
+    assert (loaded(skin) - amended).abs().mean() < 0.01 < 0.1 < (without - amended).abs().mean()
+
+
+@torch.no_grad()
+def test_with_all_the_share_it_answers_as_it_does_alone(network, skin):
+    whole = copy.deepcopy(network.prototype)
+    whole.built_in_share = 1.0
+    amended = network.decode(network.encoder(skin), skin, whole, network.shortcut).logits
+    torch.testing.assert_close(amended, network(skin), atol=2e-3, rtol=1e-3)
+
+
+@torch.no_grad()
 def test_weights_from_before_the_shortcut_give_the_logits_that_they_gave(network, skin):
     weights = torch.load(bundle_root() / "models/model.pt")
     expected = network.decode(network.encoder(skin[:1]), skin[:1], network.prototype).logits
