@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
@@ -11,8 +12,8 @@ from monai.bundle import ConfigWorkflow
 from benchmarks.common import argument_parser, print_table, yardstick
 from monai_fss.inference.bundle import bundle_root, load_network
 from monai_fss.inference.support import load_support
+from monai_fss.training import shortcut
 from monai_fss.training.finetune import finetune
-from monai_fss.training.shortcut import teach_shortcut
 
 IMAGES, CLASSES, STEPS, SUPPORTS = 64, 8, 40, 12
 
@@ -45,7 +46,8 @@ def training(data: Path, scratch: Path) -> Iterator[tuple[str, float]]:
     yield "a step of the decoder, 16 examples", (ends[-1] - ends[1]) / (STEPS - 1)
 
     def teach(steps: int) -> float:
-        return seconds(lambda: teach_shortcut(encoder, lesions, part("prototype"), 1, steps, 0))
+        with patch.object(shortcut, "FEWEST_PICTURES", IMAGES):
+            return seconds(lambda: shortcut.teach_shortcut(encoder, lesions, part("prototype"), 1, steps, 0))
 
     asking = teach(1)
     yield "the shortcut's examples, for each", asking / IMAGES

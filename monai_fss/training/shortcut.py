@@ -20,6 +20,7 @@ from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.episodes import invented_classes, lesion_classes
 from monai_fss.training.lesions import Lesions
 
+FEWEST_PICTURES = 1000
 AT_ONCE = 16
 BATCH = 8
 LEARNING_RATE = 2e-3
@@ -48,8 +49,14 @@ class _Answers(NamedTuple):
 
 def teach_shortcut(
     encoder: PyramidEncoder, lesions: Lesions, prototype: Prototype, views: float, steps: int, seed: int
-) -> Shortcut:
-    """Return a shortcut for ``prototype``, taught in ``steps`` on about ``views`` new images for each real one."""
+) -> Shortcut | None:
+    """Return a shortcut for ``prototype``, taught in ``steps`` on about ``views`` new images for each real one.
+
+    There is none for too few real images, or for an encoder whose levels lie on different grids.
+    """
+    grids = {level.shape[2:] for level in encoder(lesions.pictures[:1])}
+    if len(lesions.pictures) < FEWEST_PICTURES or len(grids) > 1:
+        return None
     device = lesions.images.device
     prototype = prototype.to(device)
     with torch.random.fork_rng(devices=[]):

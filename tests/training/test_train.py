@@ -26,6 +26,7 @@ def workflow(samples, tmp_path, monkeypatch):
         (stream, "QUERIES", 1),
         (lesions, "BATCH", 6),
         (shortcut, "AT_ONCE", 4),
+        (shortcut, "FEWEST_PICTURES", 3),
         (stream, "GPU_CLASSES", 2),
     ):
         monkeypatch.setattr(module, name, value)
@@ -72,12 +73,14 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(workflow, tmp_pa
     torch.testing.assert_close(torch.load(tmp_path / "whole" / "model.pt"), whole)
 
 
-def test_a_prototype_made_from_unlabelled_images_finds_lesions(workflow, samples, tmp_path):
+@pytest.mark.parametrize("enough", [True, False])
+def test_a_prototype_made_from_unlabelled_images_finds_lesions(workflow, samples, tmp_path, monkeypatch, enough):
+    monkeypatch.setattr(shortcut, "FEWEST_PICTURES", 3 if enough else 4)
     workflow("made", run_id="make_prototype").run()
     segmenter = Segmenter()
     segmenter.pipeline.network.load_state_dict(torch.load(tmp_path / "made" / "model.pt"))
     network = segmenter.pipeline.network
-    assert network.prototype.sums.images == pytest.approx(3) and network.shortcut.serves(network.prototype)
+    assert network.prototype.sums.images == pytest.approx(3) and network.shortcut.serves(network.prototype) == enough
     assert dice(segmenter(samples / "a.png").mask, picture(samples / "a_mask.png")) > 0.8
 
 
