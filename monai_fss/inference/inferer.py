@@ -12,17 +12,15 @@ from monai_fss.inference.presets import PRESETS
 from monai_fss.inference.volume import follow_shape, smooth_across_slices, to_greys
 from monai_fss.networks.segnet import FewShotSegNet, Prediction
 
-GPU_BATCH_SIZE = 128
+MASKS_AT_ONCE = 128  # the decoder's memory grows with images times labels
 IMAGES_PER_THREAD = 8  # threads wait for each other at the end of a batch
-MOST_THREADS = 16
 
 
 def default_batch_size(network: FewShotSegNet) -> int:
-    """How many pictures or slices suit one call of the network. On a GPU, memory grows with the labels too."""
-    readout = network.prototype.readout
-    if readout.is_cuda:
-        return max(GPU_BATCH_SIZE // len(readout), 1)
-    return IMAGES_PER_THREAD * min(torch.get_num_threads(), MOST_THREADS)
+    """How many pictures or slices suit one call of the network."""
+    readout, threads = network.prototype.readout, torch.get_num_threads()
+    fitting = max(MASKS_AT_ONCE // len(readout), 1)
+    return fitting if readout.is_cuda else min(IMAGES_PER_THREAD * threads, max(fitting, threads))
 
 
 class FewShotInferer(Inferer):
