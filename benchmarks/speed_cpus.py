@@ -16,7 +16,10 @@ from monai_fss.networks.int8 import calibration_images
 # The flag that the CPU must have for a limit to be worth a row, and the variables that set the limit.
 LIMITS = {
     "no limit": ("", {}),
-    "no AMX": ("amx_int8", {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_BF16", "MKL_ENABLE_INSTRUCTIONS": "AVX512_E3"}),
+    "AVX-512 with VNNI, no bf16": (
+        "avx512_bf16",
+        {"ONEDNN_MAX_CPU_ISA": "AVX512_CORE_VNNI", "MKL_ENABLE_INSTRUCTIONS": "AVX512_E1"},
+    ),
     "AVX2: no bf16, no VNNI": (
         "avx512f",
         {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"},

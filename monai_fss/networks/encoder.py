@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from monai_fss.errors import InputError
-from monai_fss.networks import int8
+from monai_fss.networks import approximations, int8
 from monai_fss.networks.backbone import Backbone
-from monai_fss.networks.engine import engine_serves, is_exporting, run_compiled, source_digest
+from monai_fss.networks.engine import engine_serves, has_bf16, is_exporting, run_compiled, source_digest
 
 DEFAULT_BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"
 ENGINE_SIZE = 224
@@ -114,12 +114,14 @@ class PyramidEncoder(nn.Module):
         # Channels last is how the transformer has them and how the head wants them.
         backbone.register_forward_hook(lambda _, __, levels: tuple(level.permute(0, 2, 3, 1) for level in levels))
         logger.warning("Preparing the encoder for this CPU. That takes some seconds, once.")
-        return int8.quantise(backbone, int8.calibration_images(8, ENGINE_SIZE))
+        int8.quantise(backbone, int8.calibration_images(8, ENGINE_SIZE))
+        approximations.approximate(backbone.model, bf16_attention=has_bf16())
+        return backbone
 
 
 @functools.cache
 def _definition() -> str:
-    return f"{version('timm')} {source_digest(__name__, Backbone.__module__, int8.__name__)}"
+    return f"{version('timm')} {source_digest(__name__, Backbone.__module__, int8.__name__, approximations.__name__)}"
 
 
 def _sha256(weights: Path) -> str:

@@ -44,6 +44,11 @@ def engine_serves(images: Tensor) -> bool:
     )
 
 
+def has_bf16() -> bool:
+    """Whether the engine has instructions for bf16. Without them it may emulate it, thirty times slower than fp32."""
+    return _core().get_property("CPU", "INFERENCE_PRECISION_HINT") == _openvino().Type.bf16 and not _instruction_limit()
+
+
 def source_digest(*modules: str) -> str:
     """A digest of the named modules' code, for a key that must change with it."""
     digest = hashlib.sha256()
@@ -140,11 +145,16 @@ def _core() -> Any:
     return _openvino().Core()
 
 
+def _instruction_limit() -> str:
+    """The limit that the user has set on the instruction set. OpenVINO's kernels keep to it; its properties do not."""
+    return os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+
+
 def _settings(streams: int, threads: int) -> dict[str, object]:
     return {
         "NUM_STREAMS": str(streams),
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # left alone, some CPUs would round to bf16 and give other masks
+        "INFERENCE_PRECISION_HINT": "f32",  # left alone, a CPU with bf16 would round every step to it
         "ENABLE_CPU_PINNING": False,  # pinned, two processes would crowd onto the same cores
     }
 
@@ -161,7 +171,7 @@ def _load(key: str, define: Callable[[], nn.Module], example: tuple[Tensor, ...]
     # A compiled model suits one kind of CPU, and machines may share a home folder.
     cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     software = [version("torch"), _openvino().__version__, source_digest(__name__)]
-    compiled = cached_bytes(f"{key} {cpu} {os.environ.get('ONEDNN_MAX_CPU_ISA')} {software}", compile_module)
+    compiled = cached_bytes(f"{key} {cpu} {_instruction_limit()} {software}", compile_module)
     _return_freed_memory()
     model = core.import_model(io.BytesIO(compiled), "CPU", settings)
     _return_freed_memory()

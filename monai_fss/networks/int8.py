@@ -65,7 +65,7 @@ class Int8Linear(nn.Module):
         return products.permute(0, 2, 3, 1).flatten(1, 2) * peak + self.bias
 
 
-def quantise(model: nn.Module, images: Tensor) -> nn.Module:
+def quantise(model: nn.Module, images: Tensor) -> None:
     """Replace, in place, every linear layer that ``images`` reach by an :class:`Int8Linear`."""
 
     def replace(name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:
@@ -76,7 +76,6 @@ def quantise(model: nn.Module, images: Tensor) -> nn.Module:
         if type(layer) is nn.Linear:
             layer.register_forward_pre_hook(partial(replace, name))
     model(images)
-    return model
 
 
 def calibration_images(count: int, size: int) -> Tensor:

@@ -12,10 +12,11 @@ from skimage import data
 from torch import nn
 from torch.nn import functional as F
 
+from monai_fss.networks.approximations import PolynomialGELU
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.engine import engine_serves, run_compiled
 from monai_fss.networks.head import head
-from monai_fss.networks.int8 import Int8Linear
+from monai_fss.networks.int8 import GELU_FLOOR, Int8Linear
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.shortcut import SHORTCUT_LEVELS
 
@@ -52,10 +53,11 @@ def test_int8_features_are_close_to_fp32(images):
 def test_an_image_does_not_depend_on_its_batch_its_type_or_the_threads(network, images, threads):
     with torch.no_grad():
         threads(1)
-        alone = network(images[1:2])
+        features, logits = network.encoder(images[1:2])[3][0], network(images[1:2])[0]
         threads(2)
-        for other in (network(images)[1:2], network(images[1:2]), network(images[1:2] / 255)):
-            torch.testing.assert_close(other, alone, atol=1e-3, rtol=0)
+        for batch, row in ((images, 1), (images[1:2], 0), (images[1:2] / 255, 0)):
+            assert torch.equal(network.encoder(batch)[3][row], features)  # int8 would magnify the least difference
+            torch.testing.assert_close(network(batch)[row], logits, atol=1e-2, rtol=0)  # threads add in another order
 
 
 def test_threads_may_share_an_encoder(images):
@@ -112,6 +114,23 @@ def test_int8_layer_neither_saturates_nor_clips(after_gelu, tmp_path, monkeypatc
     (output,) = run_compiled(f"test {after_gelu}", lambda: AsTuple(layer), [tokens])
     error = (output - linear(tokens)).norm(dim=2) / linear(tokens).norm(dim=2)
     assert error.max() < 0.02
+
+
+def test_polynomial_gelu_is_within_a_tenth_of_an_int8_step():
+    values = torch.linspace(-100, 100, 200_001)
+    step = values.abs().clamp(min=3) / 255  # of a token whose peak is that value, and 3 at the least
+    approximate = PolynomialGELU()(values)
+    assert ((approximate - F.gelu(values)).abs() < step / 10).all()
+    assert approximate.min() > GELU_FLOOR - 0.002
+
+
+@pytest.mark.parametrize("variable", ["ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"])
+def test_bf16_is_not_emulated_under_a_limit_on_the_instruction_set(variable, monkeypatch):
+    monkeypatch.setenv(variable, "AVX512_CORE_VNNI")
+    backbone, types = PyramidEncoder()._quantised(1), []
+    backbone.model.blocks[0].attn.q_norm.register_forward_hook(lambda _, __, queries: types.append(queries.dtype))
+    backbone(torch.rand(1, 3, 224, 224))
+    assert types == [torch.float32]
 
 
 def test_a_forked_process_falls_back_on_torch(images):
