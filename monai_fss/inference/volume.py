@@ -8,6 +8,7 @@ from monai_fss.inference.volume_shape import SHAPE_GRID, blur, centres, place
 from monai_fss.networks.blocks import resize
 
 NEIGHBOUR_WEIGHT = 0.6
+MOST_SMOOTHING = 3.0  # in logits
 ALIKE_SLICES = (0.3, 0.7)  # the correlations between which a neighbour's vote goes from nothing to its full weight
 GOOD_FIT = (0.6, 0.8)  # and the cosines between which the shape's does
 SLICES_AT_ONCE = 64
@@ -20,17 +21,20 @@ MOST_CHANGE = 6.0  # in logits
 
 
 def smooth_across_slices(logits: Tensor, greys: Tensor) -> None:
-    """Average each slice's probabilities with its neighbours', as far as their (D, s, s) pictures are alike."""
+    """Average each slice's probabilities with its neighbours', as far as their (D, s, s) pictures are alike.
+
+    A voxel that the network is sure of keeps its class, since an object may lie in one thick slice alone.
+    """
     small = greys[:, 2::4, 2::4].flatten(1).float()
     units = F.normalize(small - small.mean(1, keepdim=True), dim=1)
     weights = [0.0, *(NEIGHBOUR_WEIGHT * _ramp((units[1:] * units[:-1]).sum(1), *ALIKE_SLICES)).tolist(), 0.0]
-    below = logits.sigmoid_()[0]  # in logits, a sure background would eat into the object beside it
-    for index, own in enumerate(logits):
+    below = own = logits[0].sigmoid()  # in logits, a sure background would eat into the object beside it
+    for index, before in enumerate(logits):
         down, up = weights[index : index + 2]
-        mixed = (own + down * below + up * logits[min(index + 1, len(logits) - 1)]) / (1 + down + up)
-        below = own.clone()
-        own.copy_(mixed)
-    logits.logit_(1e-6)
+        above = logits[min(index + 1, len(logits) - 1)].sigmoid()
+        mixed = (own + down * below + up * above) / (1 + down + up)
+        before += (mixed.logit(1e-6) - before).clamp(-MOST_SMOOTHING, MOST_SMOOTHING)
+        below, own = own, above
 
 
 def follow_shape(logits: Tensor, greys: Tensor, shape: Tensor) -> None:

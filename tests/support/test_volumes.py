@@ -64,12 +64,22 @@ def test_a_thin_label_in_a_deep_volume_is_not_skipped():
 @pytest.mark.parametrize("alike", [True, False])
 def test_smoothing_is_a_convolution_between_alike_slices_and_leaves_unrelated_ones(alike):
     generator = torch.Generator().manual_seed(0)
-    logits = torch.randn(6, 2, 56, 56, generator=generator)
+    logits = 4 * torch.rand(6, 2, 56, 56, generator=generator) - 2
     greys = torch.randint(256, (1 if alike else 6, 56, 56), generator=generator, dtype=torch.uint8).expand(6, -1, -1)
     kernel = [0.6, 1, 0.6] if alike else [1]
     total, weight = (ndimage.convolve1d(x.numpy(), kernel, 0, mode="constant") for x in (logits.sigmoid(), logits**0))
     smooth_across_slices(logits, greys)
     np.testing.assert_allclose(logits.sigmoid(), total / weight, atol=1e-5)
+
+
+@pytest.mark.parametrize("thickness", [1, 2, 3])
+@pytest.mark.parametrize("sign", [1, -1], ids=["object", "gap"])
+def test_smoothing_keeps_what_is_sure_however_thin(thickness, sign):
+    logits = torch.full((8, 1, 56, 56), -12.0 * sign)
+    logits[3 : 3 + thickness, :, 20:40, 20:40] = 3.5 * sign
+    expected = logits > 0
+    smooth_across_slices(logits, torch.arange(56, dtype=torch.uint8).expand(8, 56, 56))
+    assert torch.equal(logits > 0, expected)
 
 
 @pytest.mark.parametrize("centre", [(0.1, -0.1, 0.05), (0, 0.6, -0.5)])
