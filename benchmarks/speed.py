@@ -11,6 +11,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
+import pydicom
 import torch
 
 from benchmarks import baselines
@@ -47,11 +48,11 @@ class Bench:
         self.peaks: dict[str, float] = {}
 
     def folder(self) -> Timings:
-        yield "PH² folder, file to mask file, for each image", self._over_folder(self.data / PH2, repeats=2)
+        yield "PH² folder, file to mask file, for each image", self._over_folder(self.data / PH2, repeats=3)
         yield "the same in fp32 torch (`fast=False`)", self._over_folder(self._copies(32), fast=False)
         yield "the same with `--preset accurate`", self._over_folder(self._copies(16), preset="accurate")
         support = self._pairs("isic2017/train")[:1]
-        yield "the same with a support", self._over_folder(self.data / PH2, support=support)
+        yield "the same with a support", self._over_folder(self.data / PH2, 3, support=support)
 
     def single(self) -> Timings:
         segmenter, pictures = Segmenter(device="cpu"), cycle(self.pictures)
@@ -95,12 +96,13 @@ class Bench:
         scans = self._new()
         for index in range(4):
             shutil.copytree(self.data / "chaos_ct" / "DICOM_anon", scans / str(index))
-        yield "CT series, 512 px, with the built-in prototype, for each slice", self._over_folder(scans)
+        yield "CT series of 10 slices, 512 px, with the built-in prototype, for each slice", self._over_folder(scans, 3)
         liver = [(self.data / "chaos_ct" / "DICOM_anon", self.data / "chaos_ct" / "Ground")]
-        yield "the same with a support", self._over_folder(scans, support=liver)
+        yield "the same with a support", self._over_folder(scans, 3, support=liver)
+        yield "the same slices there and back, 91 in one series", self._over_folder(self._long_ct(91), 3, support=liver)
         support, *others = self._pairs("hippocampus")[:3]
         scans = self._copies(2, [image for image, _ in others])
-        yield "MR volumes, two labels, for each slice", self._over_folder(scans, support=[support])
+        yield "MR volumes, two labels, for each slice", self._over_folder(scans, 3, support=[support])
 
     def supports(self) -> Timings:
         start = time.perf_counter()
@@ -139,6 +141,14 @@ class Bench:
         folder = self._new()
         for index, file in enumerate(islice(cycle(files or self.pictures), count)):
             shutil.copyfile(file, folder / f"{index}_{file.name}")
+        return folder
+
+    def _long_ct(self, depth: int) -> Path:
+        files, folder = sorted((self.data / "chaos_ct" / "DICOM_anon").iterdir()), self._new()
+        for index, file in enumerate(islice(cycle(files + files[-2:0:-1]), depth)):
+            dataset = pydicom.dcmread(file)
+            dataset.ImagePositionPatient[2], dataset.SOPInstanceUID = 2 * index, pydicom.uid.generate_uid()
+            dataset.save_as(folder / f"{index}.dcm")
         return folder
 
     def _new(self) -> Path:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from benchmarks.few_shot_runner import RememberingEncoder, dsc
 from monai_fss import Segmenter
 from monai_fss.data.masks import read_mask
 from monai_fss.data.pairing import pair_masks
+from monai_fss.data.reading import read_image
 from monai_fss.data.sources import Source, find_images
 from monai_fss.inference.bundle import load_network
 from monai_fss.networks.shortcut import Shortcut
@@ -24,13 +26,14 @@ SETS = {
     "ultrasound": ("busi_ultrasound/images", "busi_ultrasound/masks", 5),
     "blood cells": ("wbc/images", "wbc/masks", 5),
     "hippocampus": ("hippocampus/images", "hippocampus/masks", 1),
+    "liver CT": ("chaos_ct/DICOM_anon", "chaos_ct/Ground", 1),
 }
 MOST_VOLUMES = 5
 
 Pairs = list[tuple[Source, Source]]
 
 
-def segmenter(support: list[tuple[Path, Path]], fast: bool) -> Segmenter:
+def segmenter(support: list[tuple], fast: bool) -> Segmenter:
     network = load_network(device="cpu")
     network.encoder = RememberingEncoder(fast=fast)
     if not fast:
@@ -38,9 +41,8 @@ def segmenter(support: list[tuple[Path, Path]], fast: bool) -> Segmenter:
     return Segmenter(support or None, network=network)
 
 
-def scores(supports: Pairs, queries: Pairs) -> Iterator[list[float]]:
+def scores(support: list[tuple], queries: Pairs) -> Iterator[list[float]]:
     """Each query's DSC without the fast path, with it, and between the two."""
-    support = [(image.files[0], mask.files[0]) for image, mask in supports]
     exact, fast = segmenter(support, fast=False), segmenter(support, fast=True)
     for image, mask in queries:
         slow, quick = exact.pipeline(image), fast.pipeline(image)
@@ -49,14 +51,29 @@ def scores(supports: Pairs, queries: Pairs) -> Iterator[list[float]]:
         yield [dsc(*pair, list(exact.support.labels)) for pair in compared]
 
 
+def choices(pairs: Pairs, shots: int) -> Iterator[tuple[list[tuple], Pairs]]:
+    """Yield a support and its queries. A set of one volume is its own query, from two slices at a time."""
+    if len(pairs) == 1:
+        ((image, mask),) = pairs
+        geometry = read_image(image, 8).geometry
+        whole = read_mask(mask, like=geometry)
+        half = len(whole) // 2
+        for first in range(half):
+            drawn = whole * (np.arange(len(whole)) % half == first)[:, None, None]
+            yield [(image.files[0].parent, geometry.to_source(drawn))], pairs
+        return
+    for at in range(0, len(pairs), shots) if shots else [0]:
+        support = [(image.files[0], mask.files[0]) for image, mask in pairs[at : at + shots]]
+        yield support, pairs[:at] + pairs[at + shots :]
+
+
 def compare(title: str, data: Path, draws: int) -> list[object]:
     images, masks, shots = SETS[title]
     pairs = list(pair_masks(find_images(data / images).sources, data / masks).pairs.items())
     random.Random(0).shuffle(pairs)
     if pairs[0][0].is_volume:
         pairs = pairs[:MOST_VOLUMES]
-    starts = range(0, min(draws * shots, len(pairs)), shots) if shots else [0]
-    each_draw = np.array([list(scores(pairs[at : at + shots], pairs[:at] + pairs[at + shots :])) for at in starts])
+    each_draw = np.array([list(scores(*draw)) for draw in islice(choices(pairs, shots), draws)])
     # The queries of one draw err together, so with supports it is the draws that are independent.
     before, after, _ = (each_draw.mean(1) if shots else each_draw[0]).T
     error = (before - after).std(ddof=1) / np.sqrt(len(before))

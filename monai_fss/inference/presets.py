@@ -25,10 +25,11 @@ _LOOKS = ((None, 8.0), (2.0, 0.0), (1.6, -8.0))
 
 @dataclass(frozen=True)
 class Preset:
-    """The size that images are read at, and how the network is run on a batch of them."""
+    """The size that images are read at, how the network is run on a batch, and whether plain slices are skipped."""
 
     size: int
     predict: Callable[[FewShotSegNet, Tensor], Prediction]
+    skips_slices: bool
 
 
 def _one_look(network: FewShotSegNet, images: Tensor) -> Prediction:
@@ -54,4 +55,7 @@ def _several_looks(network: FewShotSegNet, images: Tensor) -> Prediction:
     return Prediction(resize(total / looks, list(logits.shape[2:])).logit(1e-6), likeness)
 
 
-PRESETS = {"default": Preset(INPUT_SIZE, _one_look), "accurate": Preset(SUPPORT_SIZE, _several_looks)}
+PRESETS = {
+    "default": Preset(INPUT_SIZE, _one_look, skips_slices=True),
+    "accurate": Preset(SUPPORT_SIZE, _several_looks, skips_slices=False),
+}

@@ -70,9 +70,10 @@ def follow_shape(logits: Tensor, greys: Tensor, shape: Tensor) -> None:
 
 
 def to_greys(slices: Tensor, size: int) -> Tensor:
-    """Return (N, C, S, S) slices, uint8 or float in [0, 1], as (N, size, size) uint8."""
-    greys = slices.float().mean(1, keepdim=True) * (1 if slices.dtype == torch.uint8 else 255)
-    return resize(greys, [size, size])[:, 0].round().clamp(0, 255).byte()
+    """Return (N, C, S, S) slices, uint8 or float in [0, 1], as (N, size, size) uint8 on the CPU."""
+    white = 1 if slices.dtype == torch.uint8 else 255
+    parts = (part.float().mean(1, keepdim=True) * white for part in slices.split(SLICES_AT_ONCE))
+    return torch.cat([resize(part, [size, size])[:, 0].round().clamp(0, 255).byte().cpu() for part in parts])
 
 
 def _ramp(values: Tensor, low: float, high: float) -> Tensor:

@@ -16,6 +16,7 @@ class ColourEncoder(nn.Module):
 
     channels = (8,) * 4
     backbone = fingerprint = "colour"
+    fast = False
 
     def __init__(self):
         super().__init__()
