@@ -17,7 +17,7 @@ GREY_WEIGHT = 0.35
 # On a scale from the background's logit, 0, to the object's peak, 1:
 FAINTEST = 0.15  # what still counts as evidence for placing the shape
 OUTLINE = 0.45  # where the mean of the evidence and the shape is cut
-MOST_CHANGE = 6.0  # in logits
+MOST_CHANGE = 3.0  # in logits
 
 
 def smooth_across_slices(logits: Tensor, greys: Tensor) -> None:

@@ -113,6 +113,16 @@ def test_the_shape_does_not_overrule_what_the_network_is_sure_of(second_radius):
     assert torch.equal(logits[:, 0] > 0, target)
 
 
+def test_both_steps_together_keep_a_sure_lesion_in_one_slice_beside_the_organ():
+    target = ellipsoid(SIZE)
+    target[3, 4:10, 4:10] = True
+    logits = torch.where(target, 6.5, -12.0)[:, None]
+    greys = torch.arange(56, dtype=torch.uint8).expand(SIZE)
+    smooth_across_slices(logits, greys)
+    follow_shape(logits, greys, SHAPE)
+    assert torch.equal(logits[:, 0] > 0, target)
+
+
 def test_a_labelled_volume_teaches_another_through_a_saved_prototype(toy, tmp_path):
     def write(name, centre):
         inside = ellipsoid((48, 48, 14), centre, (0.5, 0.6, 0.6)).numpy()
