@@ -5,15 +5,18 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from monai_fss.networks import blocks, colour_cues, evidence, sums
 from monai_fss.networks.decoder import WEIGHT_IN_USE, FewShotDecoder
-from monai_fss.networks.encoder import engine_rgb
+from monai_fss.networks.encoder import engine_rgb, unit_rgb
 from monai_fss.networks.engine import run_compiled, source_digest, weights_digest
 from monai_fss.networks.prototype import LEVELS, Prototype
 from monai_fss.networks.shortcut import Shortcut
 
 CLEAR_RESPONSE = 0.3  # on the ridge's scale, from -1 for background to 1 for object
+BLANK_GRID, BLANK_RANGE = 16, 5 / 255
+BLANK_LOGIT = -20.0  # lower than a query's own cut can lift
 
 
 def head(
@@ -21,7 +24,20 @@ def head(
 ) -> tuple[Tensor, Tensor]:
     """Return the logits and the likeness of encoded ``images``."""
     gathered, likeness = evidence.gather_evidence(levels, images, prototype, shortcut)
-    return _unless_missed(decoder(gathered), gathered.responses), likeness
+    logits = _unless_missed(decoder(gathered), gathered.responses)
+    return torch.where(is_blank(images), BLANK_LOGIT, logits), likeness
+
+
+def is_blank(images: Tensor) -> Tensor:
+    """(B, 1, 1, 1): whether an image has the same colour and grain all over, as padding and air do.
+
+    Its features are then unlike any support's, and the prototype would find objects in them at random.
+    """
+    images = unit_rgb(images)
+    colour = F.adaptive_avg_pool2d(images, BLANK_GRID)
+    grain = (F.adaptive_avg_pool2d(images * images, BLANK_GRID) - colour * colour).clamp(min=0).sqrt()
+    cells = torch.cat([colour, grain], 1)
+    return (cells.amax((2, 3), keepdim=True) - cells.amin((2, 3), keepdim=True)).amax(1, keepdim=True) < BLANK_RANGE
 
 
 def _unless_missed(logits: Tensor, responses: Tensor) -> Tensor:

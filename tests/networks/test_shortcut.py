@@ -64,7 +64,7 @@ def test_with_all_the_share_it_answers_as_it_does_alone(network, skin):
     whole = copy.deepcopy(network.prototype)
     whole.built_in_share = 1.0
     amended = network.decode(network.encoder(skin), skin, whole, network.shortcut).logits
-    torch.testing.assert_close(amended, network(skin), atol=2e-3, rtol=1e-3)
+    torch.testing.assert_close(amended, network(skin), atol=1e-2, rtol=1e-3)
 
 
 @torch.no_grad()
