@@ -54,7 +54,7 @@ def spectral(pixels: np.ndarray) -> np.ndarray:
 
 @cache
 def load_sam() -> tuple[Any, Any]:
-    """SAM ViT-B and its processor. Needs the `benchmark` extra; the first call downloads 375 MB."""
+    """SAM ViT-B and its processor. Needs the `benchmarks` extra; the first call downloads 375 MB."""
     from transformers import SamModel, SamProcessor
 
     return SamModel.from_pretrained(SAM_MODEL).eval(), SamProcessor.from_pretrained(SAM_MODEL)
