@@ -18,9 +18,9 @@ def cache_frozen_steps(network: PaperSegNet | FewShotSegNet) -> None:
     """Encode and cut each image once in this process. ResNet-50's features, in fp16, take 3 MB at 224 px."""
     encode = network.encoder.forward
 
-    def features(images: Tensor) -> list[Tensor]:
-        levels = _recall(_features, lambda new: [level.half() for level in encode(new)], images)
-        return [level.float() for level in levels]
+    def features(images: Tensor, levels: int = 4) -> list[Tensor]:
+        halves = _recall(_features, lambda new: [level.half() for level in encode(new)], images)
+        return [level.float() for level in halves[:levels]]
 
     network.encoder.forward = features
     if isinstance(network, PaperSegNet):
