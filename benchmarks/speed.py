@@ -34,7 +34,7 @@ from monai_fss.networks.paper import PaperSegNet
 from monai_fss.networks.shortcut import Shortcut
 
 PH2 = "ph2/PH2Dataset"
-LONG_FOLDER = 208
+LONG_FOLDER = 1008  # a start varies by a second or two, which this spreads thin
 
 Timings = Iterator[tuple[str, float]]  # what was timed, and its seconds
 
@@ -67,12 +67,12 @@ class Bench:
 
         for name, run in (("`monai-fss segment`", self._segment), ("`monai.bundle run`", bundle)):
             short, long = run(self._copies(8)), run(self._copies(LONG_FOLDER))
-            self.peaks[f"{name}, {LONG_FOLDER} PH² images"] = long.peak_gb
+            self.peaks[f"{name}, {LONG_FOLDER:,} PH² images"] = long.peak_gb
             yield f"{name}, for each further PH² image", (long.seconds - short.seconds) / (LONG_FOLDER - 8)
 
     def start(self) -> Timings:
         def least(run: Callable[[], ProcessCost]) -> float:
-            return min(run().seconds for _ in range(2))
+            return min(run().seconds for _ in range(3))
 
         imports = least(lambda: run_python("-c", "import torch, monai"))
         yield "importing torch and monai", imports
@@ -88,7 +88,7 @@ class Bench:
             files = [source.files[0] for source in find_images(self.data / folder).sources]
             megapixels = np.mean([np.prod(read_image(file, 224).geometry.shape) for file in files]) / 1e6
             copies = self._copies(10, files)
-            yield f"{title} ({megapixels:.0f} megapixels), for each", self._over_folder(copies)
+            yield f"{title} ({megapixels:.0f} megapixels), for each", self._over_folder(copies, 3)
         yield "the same, written as DICOM SEG", self._over_folder(self.data / "siim_dicom", format="dicom-seg")
         self.peaks["`monai-fss segment`, 10 SIIM-ISIC DICOM files"] = self._segment(copies).peak_gb
 
