@@ -53,8 +53,9 @@ class FewShotInferer(Inferer):
     def _volume(self, volume: Tensor, network: FewShotSegNet) -> Prediction:
         slices = volume.permute(3, 0, 1, 2)  # (D, C, S, S)
         greys = to_greys(slices, PICTURE_SIZE)
-        plain = plain_slices(greys) if PRESETS[self.preset].skips_slices and network.encoder.fast else []
-        logits, likeness = self._slices(slices, plain, network)
+        is_grey = slices.shape[1] == 1  # or a frame could differ by its hues alone
+        may_skip = is_grey and PRESETS[self.preset].skips_slices and network.encoder.fast
+        logits, likeness = self._slices(slices, plain_slices(greys) if may_skip else [], network)
         greys = to_greys(greys[:, None], logits.shape[-1])  # another backbone has another grid
         smooth_across_slices(logits, greys)
         if (shape := network.prototype.volume_shape) is not None and len(logits) > 1:

@@ -9,7 +9,7 @@ GELU_TERMS = (0.3939239387357224, -0.05954954992233409, 6.66591475337695e-3, -4.
 
 
 class PolynomialGELU(nn.Module):
-    """GELU without ``erf`` or ``tanh``, either of which takes three times as long."""
+    """GELU without ``erf``, which takes over twice as long."""
 
     def forward(self, values: Tensor) -> Tensor:
         near = values.clamp(-GELU_REACH, GELU_REACH)

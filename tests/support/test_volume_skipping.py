@@ -26,7 +26,7 @@ def segment(toy):
 
     def run(slices, fast=True, preset="default"):
         network.encoder.fast, network.encoder.encoded = fast, 0
-        logits = FewShotInferer(preset)(slices.permute(1, 2, 0)[None, None], network)
+        logits = FewShotInferer(preset)(slices.reshape(len(slices), -1, 224, 224).movedim(0, 3)[None], network)
         return logits.as_tensor()[0, 0].permute(2, 0, 1) > 0, network.encoder.encoded
 
     return run
@@ -38,6 +38,10 @@ def test_thin_slices_take_about_half_the_passes_for_the_same_mask(segment):
     assert all_passes == DEPTH and passes < 0.65 * DEPTH
     assert full.any() and dice(quick, full) > 0.995
     assert segment(slices, preset="accurate")[1] == 4 * DEPTH
+
+
+def test_no_frame_of_a_colour_cine_is_skipped(segment):
+    assert segment(phantom([0.2] * DEPTH)[0][:, None].expand(-1, 3, -1, -1))[1] == DEPTH
 
 
 @pytest.mark.parametrize("first", [6, 7])
