@@ -4,6 +4,8 @@ import numpy as np
 from scipy import ndimage
 from torch import Tensor
 
+from monai_fss.metrics.overlap import compute_dsc
+
 PICTURE_SIZE, TOKEN_SIZE = 112, 7
 # A slice's news is how far it differs from its neighbours' mean, in grey levels, over the token where it differs most.
 MOST_NEWS = 32
@@ -24,8 +26,7 @@ def plain_slices(greys: Tensor) -> list[int]:
 
 def masks_agree(below: Tensor, above: Tensor) -> bool:
     """Whether two slices' (L, s, s) logits give each label nearly the same mask, or none."""
-    first, second = below.numpy() > 0, above.numpy() > 0
-    return bool((2 * (first & second).sum((1, 2)) >= LEAST_OVERLAP * (first.sum((1, 2)) + second.sum((1, 2)))).all())
+    return bool((compute_dsc(below[None] > 0, above[None] > 0) >= LEAST_OVERLAP).all())
 
 
 def _news(pictures: np.ndarray, index: int) -> float:
