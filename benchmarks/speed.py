@@ -48,11 +48,11 @@ class Bench:
         self.peaks: dict[str, float] = {}
 
     def folder(self) -> Timings:
-        yield "PH² folder, file to mask file, for each image", self._over_folder(self.data / PH2, repeats=3)
-        yield "the same in fp32 torch (`fast=False`)", self._over_folder(self._copies(32), fast=False)
-        yield "the same with `--preset accurate`", self._over_folder(self._copies(16), preset="accurate")
+        yield "PH² folder, file to mask file, for each image", self._over_folder(self.data / PH2)
+        yield "the same in fp32 torch (`fast=False`)", self._over_folder(self._copies(32), repeats=1, fast=False)
+        yield "the same with `--preset accurate`", self._over_folder(self._copies(16), repeats=1, preset="accurate")
         support = self._pairs("isic2017/train")[:1]
-        yield "the same with a support", self._over_folder(self.data / PH2, 3, support=support)
+        yield "the same with a support", self._over_folder(self.data / PH2, support=support)
 
     def single(self) -> Timings:
         segmenter, pictures = Segmenter(device="cpu"), cycle(self.pictures)
@@ -88,21 +88,22 @@ class Bench:
             files = [source.files[0] for source in find_images(self.data / folder).sources]
             megapixels = np.mean([np.prod(read_image(file, 224).geometry.shape) for file in files]) / 1e6
             copies = self._copies(10, files)
-            yield f"{title} ({megapixels:.0f} megapixels), for each", self._over_folder(copies, 3)
-        yield "the same, written as DICOM SEG", self._over_folder(self.data / "siim_dicom", format="dicom-seg")
+            yield f"{title} ({megapixels:.0f} megapixels), for each", self._over_folder(copies)
+        dicoms = self.data / "siim_dicom"
+        yield "the same, written as DICOM SEG", self._over_folder(dicoms, repeats=1, format="dicom-seg")
         self.peaks["`monai-fss segment`, 10 SIIM-ISIC DICOM files"] = self._segment(copies).peak_gb
 
     def volumes(self) -> Timings:
         scans = self._new()
         for index in range(4):
             shutil.copytree(self.data / "chaos_ct" / "DICOM_anon", scans / str(index))
-        yield "CT series of 10 slices, 512 px, with the built-in prototype, for each slice", self._over_folder(scans, 3)
+        yield "CT series of 10 slices, 512 px, with the built-in prototype, for each slice", self._over_folder(scans)
         liver = [(self.data / "chaos_ct" / "DICOM_anon", self.data / "chaos_ct" / "Ground")]
-        yield "the same with a support", self._over_folder(scans, 3, support=liver)
-        yield "the same slices there and back, 91 in one series", self._over_folder(self._long_ct(91), 3, support=liver)
+        yield "the same with a support", self._over_folder(scans, support=liver)
+        yield "the same slices there and back, 91 in one series", self._over_folder(self._long_ct(91), support=liver)
         support, *others = self._pairs("hippocampus")[:3]
         scans = self._copies(2, [image for image, _ in others])
-        yield "MR volumes, two labels, for each slice", self._over_folder(scans, 3, support=[support])
+        yield "MR volumes, two labels, for each slice", self._over_folder(scans, support=[support])
 
     def supports(self) -> Timings:
         start = time.perf_counter()
@@ -124,7 +125,7 @@ class Bench:
         pixels = read_image(self.pictures[0]).pixels[0]
         yield "SAM ViT-B, one click, fp32", median_seconds(lambda: baselines.sam_centre_click(pixels), 1, 0)
 
-    def _over_folder(self, images: Path, repeats: int = 1, **options: object) -> float:
+    def _over_folder(self, images: Path, repeats: int = 3, **options: object) -> float:
         """Seconds for each picture or slice, from listing the folder to writing its report."""
         slices = sum(read_image(source, 8).geometry.shape[0] for source in find_images(images).sources)
         segmenter = Segmenter(output=self._new(), overwrite=True, device="cpu", **options)
