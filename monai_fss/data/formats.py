@@ -48,6 +48,11 @@ def format_by_content(path: Path) -> Format | None:
     return next((format for format, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
 
 
+def data_files(path: Path) -> tuple[Path, ...]:
+    """The other files that hold the voxels of the header at `path`. No format that is read has any."""
+    return ()
+
+
 def natural_order(name: str) -> list[str | int]:
     """A sort key that puts ``IM2`` before ``IM10``: text at even places, numbers at odd ones."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]

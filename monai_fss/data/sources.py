@@ -1,5 +1,6 @@
 """Finding the images, or the masks, in a folder."""
 
+import hashlib
 import os
 import re
 from collections import Counter
@@ -8,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from monai_fss.data import ph2_layout
-from monai_fss.data.formats import Format, format_by_content, format_by_name
+from monai_fss.data.formats import Format, data_files, format_by_content, format_by_name
 from monai_fss.data.guards import naming
-from monai_fss.data.ledger import LEDGER_FOLDER
+from monai_fss.data.ledger import LEDGER_FOLDER, file_digest
 from monai_fss.data.pictures import count_pages, open_picture
 from monai_fss.errors import InputError
 
@@ -34,11 +35,18 @@ class Source:
     """One image: a file, or the files of a DICOM series in the order of their names.
 
     `name` is its POSIX path from the folder that was searched. `is_volume` tells that its mask is not a picture.
+    `is_regular` is false for DICOM slices that are tilted or unevenly spaced, which NIfTI cannot hold.
     """
 
     name: str
     files: tuple[Path, ...]
     is_volume: bool = False
+    is_regular: bool = True
+
+    def digest(self) -> str:
+        """A digest of its bytes: a file's size and date can stay the same when it changes."""
+        files = (*self.files, *data_files(self.files[0]))
+        return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()
 
     def __str__(self) -> str:
         """Its place on the disk, for messages."""
@@ -115,12 +123,12 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
             sorter = sorter or DicomSorter(passed_over, keep_segmentations=masks)
             sorter.add(name, path)
         elif format or not is_folder:
-            sources.append(Source(name, (path,), format in (Format.NIFTI, Format.NRRD) or _is_stack(path)))
+            sources.append(Source(name, (path,), format not in (Format.PICTURE, None) or _is_stack(path)))
         else:
             suffix = path.suffix.lower()
             passed_over[f"{suffix} file" if suffix[1:2].isalpha() and len(suffix) <= 6 else "other file"] += 1
-    for name, files, is_volume in sorter.images() if sorter else ():
-        sources.append(Source(name, tuple(base / file for file in files), is_volume))
+    for name, files, *kind in sorter.images() if sorter else ():
+        sources.append(Source(name, tuple(base / file for file in files), *kind))
 
     if not sources:
         found = ", ".join(f"{kind}: {count}" for kind, count in passed_over.most_common(5))

@@ -1,6 +1,5 @@
 """The output folder: masks, ``results.csv`` and the report, and what of them an earlier run has done."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from monai_fss.data.ledger import Ledger, file_digest, make_writable
+from monai_fss.data.ledger import Ledger, make_writable
 from monai_fss.data.masks import read_mask
 from monai_fss.data.sources import Source
 from monai_fss.data.tables import write_table
@@ -36,8 +35,8 @@ class Task:
 
     @cached_property
     def content(self) -> str:
-        """A digest of the input's bytes: a file's size and date can stay the same when it changes."""
-        return hashlib.sha256("".join(map(file_digest, self.source.files)).encode()).hexdigest()
+        """A digest of the input's bytes."""
+        return self.source.digest()
 
 
 class ResultFolder:
