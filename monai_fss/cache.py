@@ -1,11 +1,14 @@
 """A per-user cache of bytes that are slow to make. Deleting it loses nothing."""
 
+import functools
 import hashlib
 import logging
 import os
+import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import distributions, requires
 from pathlib import Path
 
 from monai_fss.data.atomic import atomic_write
@@ -20,6 +23,20 @@ logger = logging.getLogger(__name__)
 def cache_folder() -> Path:
     """``$XDG_CACHE_HOME/monai-fss``, by default under ``~/.cache``."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "monai-fss"
+
+
+@functools.cache
+def software_digest() -> str:
+    """A digest of this package's code and of its libraries' versions, for any result that is stored to be reused."""
+    package = Path(__file__).parent
+    digest = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(os.fsencode(path.relative_to(package).as_posix()) + path.read_bytes())
+    for requirement in sorted(requires("monai-fss") or ()):
+        if "extra ==" not in requirement:
+            name = re.split(r"[^\w.-]", requirement)[0]
+            digest.update(f"{name} {[library.version for library in distributions(name=name)]}".encode())
+    return digest.hexdigest()
 
 
 def cached_bytes(key: str, make: Callable[[], bytes]) -> bytes:

@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from monai.inferers import Inferer
 from monai.transforms import Transform
 
+from monai_fss.cache import software_digest
 from monai_fss.data.geometry import Geometry
 from monai_fss.errors import unwrapped_errors
 from monai_fss.inference.bundle import build, open_bundle
@@ -122,7 +122,7 @@ class Pipeline:
         weights = self.network.state_dict()  # the prototype's sums are large, and count only through its read-outs
         settings = [
             weights_digest({name: each for name, each in weights.items() if not name.startswith("prototype.sum_")}),
-            version("monai-fss"),
+            software_digest(),
             self.network.encoder.fingerprint,
             self.network.encoder.fast,
             self.support.fingerprint,

@@ -98,6 +98,7 @@ class ResultFolder:
         verdict = {"status": result.status, "message": result.message, "unlike": result.unlike}
         row = self._row(task, item, result.slices, confidence=round(result.confidence, 3), **verdict)
         notes = {"image": task.source.name, "content": task.content, "settings": self._settings, "row": row}
+        notes["labels"] = self._support.labels
         with self.ledger.write(task.mask, notes) as path:
             write_mask(result.slices, result.geometry, path, self.format, self._support.labels)
         return row
