@@ -37,7 +37,7 @@ class FewShotApp(MONAILabelApp):
 
     def __init__(self, app_dir: str, studies: str, conf: dict[str, Any]) -> None:
         self._scratch = Path(conf["scratch"])
-        store, network = LabelStore(studies, conf["output"]), load_network(conf["encoder_weights"])
+        store, network = LabelStore(studies, conf["output"]), load_network(conf["encoder_weights"], conf["device"])
         self.learner = Learner(store, network, conf["support"], conf["labels"], conf["preset"])
         self._lock = threading.RLock()  # requests run one at a time, but saving runs beside them
         self._saving: threading.Timer | None = None

@@ -29,6 +29,7 @@ def serve(
     allow_origin: Sequence[str] = (),
     preset: str = "default",
     encoder_weights: str | Path | None = None,
+    device: str | None = None,
 ) -> None:
     """Serve a folder of images for annotation, until the process is interrupted.
 
@@ -44,6 +45,7 @@ def serve(
         allow_origin: web origins, such as an OHIF viewer's, that may call the server.
         preset: as for ``segment``.
         encoder_weights: as for ``segment``.
+        device: as for ``segment``.
 
     Raises:
         InputError: MONAI Label is not installed, the port is taken, or a folder or an option cannot be used.
@@ -58,11 +60,12 @@ def serve(
     with _bind(host, port) as listener, tempfile.TemporaryDirectory(prefix="monai-fss-") as folder:
         tempfile.tempdir = scratch = os.path.realpath(folder)  # MONAI Label leaves a refused upload behind
         conf = {"support": support, "labels": labels, "preset": preset, "encoder_weights": encoder_weights}
+        conf |= {"device": device, "output": output, "scratch": scratch}
         os.environ.setdefault("PYTHONPATH", "")  # MONAI Label starts no task without it
         os.environ.update(
             MONAI_LABEL_APP_DIR=str(Path(__file__).parent),
             MONAI_LABEL_STUDIES=str(studies),
-            MONAI_LABEL_APP_CONF=json.dumps({**conf, "output": output, "scratch": scratch}, default=str),
+            MONAI_LABEL_APP_CONF=json.dumps(conf, default=str),
             MONAI_LABEL_SESSION_PATH=str(Path(scratch, "sessions")),
             MONAI_LABEL_TRACKING_ENABLED="false",
             MONAI_LABEL_API_STR="",
