@@ -8,11 +8,11 @@ _MOST_LABELS = 32
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
-def label_values(values: np.ndarray, is_lossy: bool = False) -> np.ndarray:
+def label_values(values: np.ndarray, is_lossy: bool = False, *, are_labels: bool = False) -> np.ndarray:
     """Labels (D, H, W) from a mask's values (D, H, W, C).
 
     A few distinct values are that many labels. A ramp of values, from JPEG or soft edges, is one object, cut at
-    half its maximum.
+    half its maximum. With `are_labels`, for a file that names its labels, nothing is taken for a ramp.
     """
     if values.shape[-1] in (2, 4):
         values = _apply_alpha(values[..., :-1], values[..., -1:])
@@ -24,6 +24,10 @@ def label_values(values: np.ndarray, is_lossy: bool = False) -> np.ndarray:
     peak = grey.max()
     if grey.dtype.kind in "if" and grey.min() < -0.01:
         raise UnusableError("has negative values, so it is not a mask")
+    if are_labels:
+        if np.abs(np.rint(grey) - grey).max() > 0.01:
+            raise UnusableError("has labels that are not whole numbers: resample masks by nearest neighbour")
+        return np.rint(grey).astype(np.min_scalar_type(round(float(peak))))
     if is_lossy:
         return _cut(grey)
     if peak == 0 or np.count_nonzero(grey) == np.count_nonzero(grey == peak):

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from monai_fss.data.folder_names import fold_name
 from monai_fss.data.formats import stem
-from monai_fss.data.pairing import bare_name, fold_name
+from monai_fss.data.pairing import bare_name
 
 
 class NameFinder:

@@ -1,24 +1,21 @@
 """Which mask belongs to which image."""
 
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 from monai_fss.data import ph2_layout
+from monai_fss.data.folder_names import FolderIndex, fold_name, owner_of
 from monai_fss.data.formats import Format, format_by_name, natural_order, stem
 from monai_fss.data.reading import read_image
 from monai_fss.data.sources import PathLike, Source, find_masks
 from monai_fss.errors import InputError
 
 _MASK_SUFFIX = re.compile(r"[ _.-](?:masks?|segmentation|seg|lesion|labels?|gt|truth|pred|prediction)$")
-# Folders that say what kind of file they hold, and not whose: `images`, `Ground`, `trainx`, `IMD002_lesion`.
-_KIND_OF_FOLDER = re.compile(
-    r"image|img|dicom|mask|label|seg|lesion|ground|truth|pred|annot|^gt$|^(?:train|test)?[xy]$"
-)
+_FIRST_CHANNEL = "_0000"  # nnU-Net adds it to an image's name, and not to its mask's.
 
 
 @dataclass(frozen=True)
@@ -34,14 +31,14 @@ def pair_masks(images: Sequence[Source], masks_root: PathLike) -> Pairing:
     """Find each image's mask under `masks_root`. The images may be masks too, such as predictions.
 
     A DICOM SEG belongs to the image that it references. Other masks go by name: ``x.png``, ``x.jpg.png``,
-    ``x_mask.png`` and so on for ``x.jpg``, whatever the case, in the same subfolder or in one that does not
-    contradict it. A DICOM series may have a folder with one picture for each slice.
+    ``x_mask.png`` and so on for ``x.jpg`` or ``x_0000.jpg``, whatever the case, in the same subfolder or in one that
+    does not contradict it. A DICOM series may have a folder with one picture for each slice.
 
     Raises:
         InputError: there are no masks, or a pairing is ambiguous. The message names the files.
     """
     masks = find_masks(masks_root).sources
-    if Path(masks_root).is_file() and len(images) == 1:
+    if Path(masks_root).is_file() and len(images) == len(masks) == 1:
         return Pairing({images[0]: masks[0]}, [], [])
     image_files = {image.files[0].absolute() for image in images}
     masks = [
@@ -54,10 +51,11 @@ def pair_masks(images: Sequence[Source], masks_root: PathLike) -> Pairing:
         claims = defaultdict(list)
         for image, mask in match(images, spare, pairs):
             claims[image].append(mask)
-        taken = {file for rivals in claims.values() for mask in rivals for file in mask.files}
         for image, rivals in claims.items():
             pairs[image] = _only_mask(image, [pairs[image], *rivals] if image in pairs else rivals)
-        spare = [mask for mask in spare if mask.files[0] not in taken]
+        taken = {mask for rivals in claims.values() for mask in rivals}
+        stacked = {(file,) for mask in taken if match is _by_slices for file in mask.files}
+        spare = [mask for mask in spare if mask not in taken and mask.files not in stacked]
     paired = {image: pairs[image] for image in images if image in pairs}
     return Pairing(paired, [image for image in images if image not in pairs], spare)
 
@@ -74,12 +72,22 @@ def _only_mask(image: Source, rivals: list[Source]) -> Source:
 
 
 def _is_photograph(source: Source) -> bool:
-    pixels = read_image(source, 64).pixels.max(axis=-1)
+    format = format_by_name(source.files[0].name)
+    if format is None or (len(source.files) > 1 and format is not Format.DICOM):  # outlines, or a file for each class
+        return False
+    try:
+        pixels = read_image(source, 64).pixels.max(axis=-1)
+    except InputError:  # DICOM SEG and RTSTRUCT are no images.
+        return False
     return bool(((pixels > 8) & (pixels < 247)).mean() > 0.5 and len(set(pixels.flat)) > 32)
 
 
+def _may_be_dicom(file: Path) -> bool:
+    return format_by_name(file.name) in (Format.DICOM, None) and file.suffix.lower() not in (".json", ".xml")
+
+
 def _by_reference(images: Sequence[Source], masks: list[Source], pairs: dict[Source, Source]) -> Matches:
-    candidates = [mask for mask in masks if format_by_name(mask.files[0].name) in (Format.DICOM, None)]
+    candidates = [mask for mask in masks if _may_be_dicom(mask.files[0])]
     if not candidates:
         return
     from monai_fss.data.seg_reading import instance_uid, referenced_instances
@@ -87,18 +95,12 @@ def _by_reference(images: Sequence[Source], masks: list[Source], pairs: dict[Sou
     references = {mask: instances for mask in candidates if (instances := referenced_instances(mask.files[0]))}
     owners = defaultdict(set)
     for image in images if references else ():
-        for file in image.files:
-            if format_by_name(file.name) in (Format.DICOM, None):
-                owners[instance_uid(file)].add(image)
+        for file in filter(_may_be_dicom, image.files):
+            owners[instance_uid(file)].add(image)
     for mask, instances in references.items():
         referenced = {image for instance in instances for image in owners.get(instance, ())}
         if len(referenced) == 1:  # Copies of one image are told apart by name.
             yield referenced.pop(), mask
-
-
-def fold_name(text: str) -> str:
-    """macOS stores accents apart from their letters, and it and Windows ignore case."""
-    return unicodedata.normalize("NFC", text).casefold()
 
 
 def bare_name(name: str) -> str:
@@ -106,13 +108,16 @@ def bare_name(name: str) -> str:
     return fold_name(case) if (case := ph2_layout.lesion_case(name)) else _MASK_SUFFIX.sub("", fold_name(stem(name)))
 
 
-def _owner_folders(folder: str) -> set[str]:
-    return {part for part in fold_name(folder).split("/") if part and not _KIND_OF_FOLDER.search(part)}
+def _without_channel(name: str) -> str:
+    return bare_name(name).removesuffix(_FIRST_CHANNEL)
 
 
-def _folders_agree(one: str, other: str) -> bool:
-    first, second = _owner_folders(one), _owner_folders(other)
-    return first <= second or second <= first
+def _folder(source: Source) -> str:
+    return source.name.rpartition("/")[0]
+
+
+def _file(source: Source) -> str:
+    return source.name.rpartition("/")[2]
 
 
 # What an image's and a mask's file names are reduced to before they are compared, from strict to lenient.
@@ -124,51 +129,61 @@ _SPELLINGS = (
     (lambda name: fold_name(stem(name)), bare_name),
     (fold_name, bare_name),
     (bare_name, bare_name),
+    (_without_channel, bare_name),
+    (bare_name, _without_channel),
 )
 
 
 def _by_name(images: Sequence[Source], masks: list[Source], pairs: dict[Source, Source]) -> Matches:
-    claimed: set[Source] = set()
-    for same_folder in (True, False):
+    claimed = set(pairs)
+    # A picture x_0000 beside x_0001 is one of several frames, slices or objects, and not the mask of x.
+    seconds = {stem(mask.name) for mask in masks if not mask.is_volume and stem(mask.name).endswith("_0001")}
+    firsts = {name.removesuffix("_0001") + _FIRST_CHANNEL for name in seconds}
+    places: tuple[Callable[[str], object], ...] = (str, owner_of, lambda folder: None)
+    for place in places:  # the same folder, a folder of the same owner, any that does not contradict
+        placed = {source: place(_folder(source)) for source in (*images, *masks)}
         for spell_image, spell_mask in _SPELLINGS:
             if not masks:
                 return
-            index = defaultdict(list)
+            by_channel = _without_channel in (spell_image, spell_mask)
+            namesakes = defaultdict(list)
             for image in images:
-                folder, _, name = image.name.rpartition("/")
-                index[folder if same_folder else "", spell_image(name)].append(image)
-            unmatched, found = [], []
+                if not (by_channel and image in claimed):
+                    namesakes[placed[image], spell_image(_file(image))].append((_folder(image), image))
+            indexes: dict[object, FolderIndex[Source]] = {}
+            found = {}
             for mask in masks:
-                folder, _, name = mask.name.rpartition("/")
-                owners = index.get((folder if same_folder else "", spell_mask(name)), [])
-                if not same_folder:
-                    owners = [image for image in owners if _folders_agree(image.name.rpartition("/")[0], folder)]
-                if len(owners) > 1:
-                    owners = [image for image in owners if image not in claimed and image not in pairs] or owners
+                key = placed[mask], spell_mask(_file(mask))
+                if key not in namesakes or (spell_mask is _without_channel and stem(mask.name) in firsts):
+                    continue
+                if placed[mask] is not None:
+                    owners = [image for _, image in namesakes[key]]
+                else:
+                    indexes[key] = indexes.get(key) or FolderIndex(namesakes[key])
+                    owners = indexes[key].agreeing(_folder(mask))
+                owners = [image for image in owners if image not in claimed] or owners
                 if len(owners) > 1:
                     raise InputError(
                         f"{mask}: could be the mask of {owners[0]} or of {owners[1]}; "
                         f"give it its image's folder and whole name, as in {owners[0].name}.png"
                     )
                 if owners:
-                    found.append((owners[0], mask))
-                else:
-                    unmatched.append(mask)
-            claimed.update(image for image, _ in found)
-            masks = unmatched
-            yield from found
+                    found[mask] = owners[0]
+            claimed.update(found.values())
+            masks = [mask for mask in masks if mask not in found]
+            yield from ((image, mask) for mask, image in found.items())
 
 
 def _by_slices(images: Sequence[Source], masks: list[Source], pairs: dict[Source, Source]) -> Matches:
     """Give a series a folder of pictures, one for each slice."""
-    volumes = [image for image in images if image.is_volume and image not in pairs]
+    volumes = FolderIndex((stem(image.name), image) for image in images if image.is_volume and image not in pairs)
     folders = defaultdict(list)
-    for mask in masks if volumes else ():
-        if not mask.is_volume:
-            folders[mask.name.rpartition("/")[0]].append(mask.files[0])
+    for mask in masks:
+        if not mask.is_volume and len(mask.files) == 1 and format_by_name(mask.files[0].name) is Format.PICTURE:
+            folders[_folder(mask)].append(mask.files[0])
     for folder, files in folders.items():
         files.sort(key=lambda file: natural_order(file.name))
-        owners = [volume for volume in volumes if _folders_agree(stem(volume.name), folder) and _fits(files, volume)]
+        owners = [volume for volume in volumes.agreeing(folder) if _fits(files, volume)]
         owners = [volume for volume in owners if stem(volume.name) == folder] or owners
         if len(owners) > 1:
             raise InputError(f"{files[0].parent}: could hold the masks of {owners[0]} or of {owners[1]}")
