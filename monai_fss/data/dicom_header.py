@@ -13,6 +13,7 @@ from monai_fss.data.geometry import LPS_TO_RAS
 from monai_fss.data.guards import UnusableError
 
 SEGMENTATION_CLASSES = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
+_ROUNDING_PIXELS = 0.25
 
 
 def read_header(path: Path, keywords: list[str] | None = None) -> Dataset:
@@ -96,12 +97,25 @@ def placement(dataset: Dataset, positions: np.ndarray) -> tuple[np.ndarray, bool
     axes = orientation(dataset)
     if axes is None:
         raise UnusableError("has positions but no orientation")
+    down = axes[1] - axes[0] * (axes[0] @ axes[1]) / (axes[0] @ axes[0])  # Rounded cosines are not quite orthogonal.
+    axes = np.array([axis / np.linalg.norm(axis) for axis in (axes[0], down, axes[2])])
+    pixel = np.array(pixel_spacing(dataset) or (1.0, 1.0))[::-1]
+    offsets = (positions - positions[0]) @ axes.T  # along a row, down a column, and across slices
     if len(positions) > 1:
-        step = (positions[-1] - positions[0]) / (len(positions) - 1)  # Off the normal where the gantry was tilted.
+        step = offsets[-1] / (len(positions) - 1)
     else:
-        step = axes[2] * (abs(number(frame_group(dataset, 0, "PixelMeasuresSequence"), "SliceThickness", 1)) or 1)
-    between_rows, between_columns = pixel_spacing(dataset) or (1.0, 1.0)
+        thickness = number(frame_group(dataset, 0, "PixelMeasuresSequence"), "SliceThickness", 1)
+        step = np.array([0, 0, abs(thickness) or 1])
+    drift = np.abs(offsets - np.outer(np.arange(len(positions)), step)).max(axis=0)
+    if (np.abs(offsets[-1, :2]) < _ROUNDING_PIXELS * pixel).all():  # Any more is a gantry's tilt.
+        step[:2] = 0
     matrix = np.eye(4)
-    matrix[:3] = np.transpose([axes[0] * between_columns, axes[1] * between_rows, step, positions[0]])
-    drift = np.linalg.norm(positions - positions[0] - np.outer(np.arange(len(positions)), step), axis=1)
-    return LPS_TO_RAS @ matrix, bool(drift.max() < 0.15 * np.linalg.norm(step))
+    matrix[:3] = np.transpose([axes[0] * pixel[0], axes[1] * pixel[1], step @ axes, positions[0]])
+    return LPS_TO_RAS @ matrix, bool((drift < [*(pixel / 2), 0.15 * abs(step[2])]).all())
+
+
+def is_regular(dataset: Dataset, positions: np.ndarray) -> bool:
+    """Whether slices at sorted `positions` are evenly spaced and not tilted, so that NIfTI can hold them."""
+    matrix, evenly_spaced = placement(dataset, positions)
+    directions = matrix[:3, :3] / np.linalg.norm(matrix[:3, :3], axis=0)
+    return evenly_spaced and np.allclose(directions.T @ directions, np.eye(3), atol=1e-9)

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from monai_fss.data import dicom_header as header
-from monai_fss.data.dicom import SAME_POSITION_MM, non_image_kind
+from monai_fss.data.dicom import SAME_POSITION_MM, frame_order, non_image_kind
 from monai_fss.data.formats import natural_order
 from monai_fss.data.guards import naming
 from monai_fss.errors import InputError
@@ -29,6 +29,8 @@ class _Slice:
     instance: str
     series_number: int
     height: float
+    path: Path
+    position: tuple[float, ...]
     repeat: tuple[float, ...]
 
 
@@ -43,7 +45,7 @@ class DicomSorter:
     def __init__(self, passed_over: Counter[str], keep_segmentations: bool) -> None:
         self._passed_over = passed_over
         self._keep_segmentations = keep_segmentations
-        self._singles: list[tuple[str, bool]] = []
+        self._singles: list[tuple[str, bool, bool]] = []
         self._series: dict[tuple[str, int, int], list[tuple[np.ndarray, list[_Slice]]]] = defaultdict(list)
 
     def add(self, name: str, path: Path) -> None:
@@ -51,7 +53,7 @@ class DicomSorter:
             with naming(path):
                 self._add(name, path)
         except InputError:  # It stays an input, and reading it reports the cause.
-            self._singles.append((name, False))
+            self._singles.append((name, False, True))
 
     def _add(self, name: str, path: Path) -> None:
         dataset = header.read_header(path, _KEYWORDS)
@@ -61,7 +63,7 @@ class DicomSorter:
             return
         position, axes, frames = header.position(dataset), header.orientation(dataset), header.frame_count(dataset)
         if position is None or axes is None or frames > 1:
-            self._singles.append((name, frames > 1))
+            self._singles.append((name, frames > 1, bool(kind) or frames == 1 or _frames_are_regular(path)))
             return
         series = header.text(dataset, "SeriesInstanceUID") or str(PurePosixPath(name).parent)
         stacks = self._series[series, dataset.Rows, dataset.Columns]
@@ -74,25 +76,31 @@ class DicomSorter:
                 header.text(dataset, "SOPInstanceUID"),
                 int(header.number(dataset, "SeriesNumber", 0)),
                 float(position @ stack[0][2]),
+                path,
+                tuple(position),
                 tuple(header.number(dataset, keyword, 0) for keyword in _REPEAT_KEYWORDS),
             )
         )
 
-    def images(self) -> Iterator[tuple[str, list[str], bool]]:
-        """Each image's name, its files' names in natural order, and whether it is a volume."""
-        yield from ((name, [name], is_volume) for name, is_volume in self._singles)
+    def images(self) -> Iterator[tuple[str, list[str], bool, bool]]:
+        """Each image's name, its files' names in natural order, whether it is a volume, and whether it is regular."""
+        yield from ((name, [name], *kind) for name, *kind in self._singles)
         by_folder: dict[str, list[tuple[str, list[_Slice]]]] = defaultdict(list)
         for (series, _, _), stacks in self._series.items():
             for volume in (volume for _, stack in stacks for volume in self._split_repeats(stack)):
                 if len(volume) == 1:
-                    yield volume[0].name, [volume[0].name], False
+                    yield volume[0].name, [volume[0].name], False, True
                 else:
                     by_folder[Path(os.path.commonpath([part.name for part in volume])).as_posix()].append(
                         (series, volume)
                     )
         for folder, volumes in by_folder.items():
             for name, (_, volume) in zip(_series_names(folder, volumes), volumes, strict=True):
-                yield name, sorted((part.name for part in volume), key=natural_order), True
+                parts = sorted(volume, key=lambda part: natural_order(part.name))
+                with naming(parts[0].path):
+                    first = header.read_header(parts[0].path)
+                    is_regular = header.is_regular(first, np.array([part.position for part in volume]))
+                yield name, [part.name for part in parts], True, is_regular
 
     def _split_repeats(self, stack: list[_Slice]) -> list[list[_Slice]]:
         """Make a volume of each copy, echo or time point, where a series has several slices at one position."""
@@ -118,6 +126,14 @@ class DicomSorter:
             for repeat, part in enumerate(place):
                 volumes[repeat].append(part)
         return list(volumes.values())
+
+
+def _frames_are_regular(path: Path) -> bool:
+    dataset = header.read_header(path)
+    positions = [header.position(dataset, frame) for frame in frame_order(dataset)]
+    if header.orientation(dataset) is None or any(position is None for position in positions):
+        return True
+    return np.array_equal(positions[0], positions[-1]) or header.is_regular(dataset, np.array(positions))
 
 
 def _series_names(folder: str, volumes: list[tuple[str, list[_Slice]]]) -> list[str]:
