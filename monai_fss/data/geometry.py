@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +32,11 @@ class Geometry:
         exif_orientation: the EXIF value, 1 to 8, that was applied to a photograph.
         dicom_files: the source's files, in the order of its frames.
         slices_by_name: the frames of a series, listed in the order of their files' names.
+        voxel_size: millimetres between frames, rows and columns, 0 where unknown, if `affine` does not tell them.
+        is_2d: whether a file in a volume's format has only two axes.
+        nifti_header: the fields that place a NIfTI or Analyze file's voxels, as its mask's header has them.
+        follows_itk: false for a NIfTI file that ITK did not write, whose writer probably read headers as nibabel does.
+        file: the picture or volume that was read.
     """
 
     stored_shape: tuple[int, int, int]
@@ -41,6 +48,11 @@ class Geometry:
     exif_orientation: int = 1
     dicom_files: tuple[Path, ...] = field(default=(), repr=False)
     slices_by_name: tuple[int, ...] = field(default=(), repr=False)
+    voxel_size: tuple[float, float, float] | None = None
+    is_2d: bool = False
+    nifti_header: dict[str, Any] | None = field(default=None, repr=False)
+    follows_itk: bool = field(default=True, repr=False)
+    file: Path | None = field(default=None, repr=False)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -50,11 +62,17 @@ class Geometry:
 
     @property
     def spacing(self) -> tuple[float, float, float] | None:
-        """Millimetres along (D, H, W), where known. A picture's first is its slice thickness, or 1."""
-        if self.placement is None and self.pixel_spacing is None:
+        """Millimetres along (D, H, W), where known.
+
+        A picture's first is its slice thickness, or 1. It is 0 for frames at no known distance, such as a cine's.
+        """
+        if self.voxel_size is None and self.placement is None and self.pixel_spacing is None:
             return None
-        depth, height, width = (float(self._steps[axis]) * self.millimetres_per_unit for axis in self._view[0])
-        return depth, height, width
+        sizes = self.voxel_size or self._steps * self.millimetres_per_unit
+        depth, height, width = (float(sizes[axis]) for axis in self._view[0])
+        if self.is_volume and self.placement is None and self.voxel_size is None:
+            depth = 0.0
+        return (depth, height, width) if height and width else None
 
     @property
     def affine(self) -> np.ndarray:
@@ -63,6 +81,12 @@ class Geometry:
             return self.placement
         between_rows, between_columns = self.pixel_spacing or (1.0, 1.0)
         return LPS_TO_RAS @ np.diag([between_columns, between_rows, 1.0, 1.0])
+
+    @property
+    def tilt(self) -> float:
+        """How many voxels the last slice lies to the side of the first one's normal."""
+        sideways = np.linalg.lstsq(self.affine[:3, :2], self.affine[:3, 2])[0]
+        return float(np.abs(sideways).max() * (self.stored_shape[0] - 1))
 
     @property
     def upright_affine(self) -> np.ndarray:
@@ -110,5 +134,20 @@ class Geometry:
         fewest, next_fewest = np.argsort(self.stored_shape)[:2]
         if self.stored_shape[fewest] == 1 or 4 * self.stored_shape[fewest] < self.stored_shape[next_fewest]:
             return int(fewest)
-        next_thickest, thickest = np.argsort(self._steps)[1:]
-        return int(thickest) if self._steps[thickest] > 1.9 * self._steps[next_thickest] else None
+        steps = self.voxel_size if self.voxel_size and all(self.voxel_size) else self._steps
+        next_thickest, thickest = np.argsort(steps)[1:]
+        return int(thickest) if steps[thickest] > 1.9 * steps[next_thickest] else None
+
+
+def without_shear(affine: np.ndarray) -> np.ndarray:
+    """The matrix with the same origin, voxel size and slice plane whose axes are at right angles."""
+    directions, shear = np.linalg.qr(affine[:3, :3])
+    square = affine.copy()
+    square[:3, :3] = directions * np.sign(shear.diagonal()) * np.linalg.norm(affine[:3, :3], axis=0)
+    return square
+
+
+def drift(change: np.ndarray, shape: tuple[int, ...]) -> float:
+    """The farthest that a matrix from index to index moves any voxel of (columns, rows, frames) along an axis."""
+    corners = np.array([(*corner, 1) for corner in product(*((0, length - 1) for length in shape))]).T
+    return float(np.abs(change @ corners - corners).max())

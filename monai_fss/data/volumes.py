@@ -10,8 +10,8 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from monai_fss.data.frames import Frames, rescale
 from monai_fss.data.geometry import LPS_TO_RAS, Geometry
 from monai_fss.data.guards import UnusableError, check_size
+from monai_fss.data.nifti_header import copied_fields, is_itks, millimetres_per_unit
 
-MILLIMETRES_PER_UNIT = {"mm": 1.0, "meter": 1000.0, "micron": 0.001}
 # Left in the description of a series' mask, so that it can later be compared with one PNG for each slice.
 NAMES_RISE, NAMES_FALL = b"DICOM file names rise with k", b"DICOM file names fall with k"
 _NRRD_SPACES = {
@@ -30,6 +30,8 @@ def read_nifti(path: Path) -> Frames:
         stream: Any = gzip.GzipFile(fileobj=file) if is_zipped else file
         version = nibabel.Nifti2Image if stream.read(8)[4:7] == b"n+2" else nibabel.Nifti1Image
         stream.seek(0)
+        header = version.header_class(stream.read(version.header_class.sizeof_hdr), check=False)
+        stream.seek(0)
         image: Any = version.from_file_map({"image": nibabel.FileHolder(fileobj=stream)}, mmap=False)
         # ITK saves a colour picture as a vector along the fifth axis.
         is_colour = image.shape[3:] in ((1, 3), (1, 4)) and image.get_data_dtype() == np.uint8
@@ -41,11 +43,15 @@ def read_nifti(path: Path) -> Frames:
     else:
         stored = rescale(stored, float(image.dataobj.slope), float(image.dataobj.inter))
     rising = tuple(range(shape[2]))
+    fields = copied_fields(header, _checked_affine(image.affine), shape)
     geometry = Geometry(
         shape[::-1],
         is_volume=True,
         placement=_checked_affine(image.affine),
-        millimetres_per_unit=MILLIMETRES_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0),
+        millimetres_per_unit=millimetres_per_unit(fields),
+        is_2d=len(image.shape) == 2,
+        nifti_header=fields,
+        follows_itk=is_itks(header),
         slices_by_name={NAMES_RISE: rising, NAMES_FALL: rising[::-1]}.get(image.header["descrip"].item(), ()),
     )
     return _frames(stored, geometry)

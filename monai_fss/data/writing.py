@@ -11,8 +11,9 @@ from isal import igzip, isal_zlib
 from monai_fss.data.atomic import atomic_write
 from monai_fss.data.formats import stem
 from monai_fss.data.geometry import Geometry
+from monai_fss.data.nifti_header import fields_for, with_fields
 from monai_fss.data.sources import PathLike, Source
-from monai_fss.data.volumes import MILLIMETRES_PER_UNIT, NAMES_FALL, NAMES_RISE
+from monai_fss.data.volumes import NAMES_FALL, NAMES_RISE
 from monai_fss.errors import InputError
 
 MASK_SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "dicom-seg": ".dcm"}
@@ -112,18 +113,8 @@ def _encode_png(picture: np.ndarray) -> bytes:
 
 
 def _encode_nifti(mask: np.ndarray, geometry: Geometry) -> bytes:
-    import nibabel
-    from nibabel.spatialimages import HeaderDataError
-
-    version = nibabel.Nifti1Image if max(mask.shape) < 2**15 else nibabel.Nifti2Image
-    image = version(geometry.to_source(mask), geometry.affine)
-    image.set_sform(geometry.affine, "scanner")
-    try:
-        image.header.set_qform(geometry.affine, "scanner", strip_shears=False)
-    except HeaderDataError:  # A tilted gantry's shear fits the sform alone.
-        image.header.set_qform(None)
-    units = {millimetres: unit for unit, millimetres in MILLIMETRES_PER_UNIT.items()}
-    image.header.set_xyzt_units(units[geometry.millimetres_per_unit])
+    voxels = geometry.to_source(mask)
+    image = with_fields(voxels[..., 0] if geometry.is_2d else voxels, fields_for(geometry))
     rising = tuple(range(geometry.stored_shape[0]))
     image.header["descrip"] = {rising: NAMES_RISE, rising[::-1]: NAMES_FALL}.get(geometry.slices_by_name, b"")
     return image.to_bytes()
