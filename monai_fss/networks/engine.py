@@ -129,15 +129,28 @@ def _runtime_process() -> int:
 
 @functools.cache
 def _openvino() -> ModuleType:
-    """Import OpenVINO without its converter tool, which reports to its makers as soon as it is imported."""
+    """Import OpenVINO without its converter tool, which reports to its makers as soon as it is imported.
+
+    The user's own ``openvino.convert_model`` still works: the tool is imported when they first ask for it.
+    """
     converter = "openvino.tools.ovc"
     if "openvino" in sys.modules:
-        return sys.modules["openvino"]
+        return import_module("openvino")
     sys.modules[converter] = None  # type: ignore[assignment]
     try:
-        return import_module("openvino")
+        openvino = import_module("openvino")
     finally:
         del sys.modules[converter]
+
+    def on_first_use(name: str) -> Any:
+        if name not in ("convert_model", "tools"):
+            raise AttributeError(f"module 'openvino' has no attribute {name!r}")
+        vars(openvino).update(convert_model=import_module(converter).convert_model, tools=sys.modules["openvino.tools"])
+        return vars(openvino)[name]
+
+    vars(openvino).pop("tools", None)
+    vars(openvino)["__getattr__"] = on_first_use
+    return openvino
 
 
 @functools.cache

@@ -156,3 +156,21 @@ def test_a_start_from_the_cache_loads_no_timm_no_hub_client_and_no_telemetry(ima
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "openvino" in modules
     assert not modules & {"timm", "huggingface_hub", "openvino_telemetry", "openvino.tools.ovc"}
+
+
+@pytest.mark.parametrize("first", ["", "import openvino"])
+def test_the_users_own_converter_works_in_either_order(first):
+    code = f"""
+import sys
+sys.modules["openvino_telemetry"] = None  # the converter then uses a stub, and this test reports to nobody
+{first}
+import torch
+from monai_fss.networks.engine import has_bf16
+has_bf16()
+from openvino import convert_model
+import openvino
+assert openvino.tools.ovc.convert_model is convert_model and not hasattr(openvino, "nothing")
+model = convert_model(torch.nn.ReLU(), example_input=torch.zeros(2))
+print(*openvino.compile_model(model, "CPU")(torch.tensor([-1.0, 3.0]))[0])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["0.0", "3.0"]
