@@ -20,7 +20,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--labels": {"help": "the mask values to use and their names, as in 255=nucleus,128=cytoplasm"},
     "--preset": {"choices": PRESET_NAMES, "default": "default", "help": "accurate takes up to five times as long"},
     "--encoder-weights": {"type": Path, "metavar": "FILE", "help": "the encoder's weights, for use with no network"},
-    "--overwrite": {"action": "store_true", "help": "also replace files that were corrected or written by others"},
+    "--device": {"help": "cpu, cuda or cuda:N (default: a GPU if there is one)"},
+    "--overwrite": {"action": "store_true", "help": "also replace corrected and foreign files, and keep a backup"},
 }
 
 
@@ -82,11 +83,11 @@ def _export_bundle(folder: Path) -> None:
     print(f"Bundle: {export_bundle(folder)}")
 
 
-def _demo(output: Path) -> None:
+def _demo(output: Path, **keys: Any) -> None:
     """Generate sample skin images, and segment them."""
     from monai_fss.data.samples import write_samples
 
-    _segment(write_samples(output), output=output)
+    _segment(write_samples(output), output=output, **keys)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -115,7 +116,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", type=Path, required=True, metavar="OUT", help="the folder for masks/, results.csv and report.html")
     add("--format", choices=FORMATS, help="that of the masks (default: png for pictures, nifti for volumes)")
 
-    add = command("fit", _fit, "--labels", "--encoder-weights", "--overwrite")
+    add = command("fit", _fit, "--labels", "--encoder-weights", "--device", "--overwrite")
     add("support", type=Path, metavar="SUPPORT", help="a support folder")
     add("--output", type=Path, required=True, metavar="FILE", help="the prototype's file")
     add("--finetune", action="store_true", help="also tune the decoder, if that wins on supports left out")
@@ -129,7 +130,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--group-by", metavar="COLUMN", help="the column to group the scores by")
     add("--seed", type=int, default=0, help="for the bootstrap intervals")
 
-    add = command("label", _label, "--support", "--labels", "--preset", "--encoder-weights")
+    add = command("label", _label, "--support", "--labels", "--preset", "--encoder-weights", "--device")
     add("studies", type=Path, metavar="STUDIES", help="the folder of images to annotate")
     add("--output", type=Path, metavar="FOLDER", help="where labels are kept (default: STUDIES/labels)")
     add("--port", type=int, default=8000, help="(default: %(default)s)")
@@ -144,6 +145,6 @@ def _parser() -> argparse.ArgumentParser:
     add = command("export-bundle", _export_bundle)
     add("folder", type=Path, metavar="FOLDER", help="the bundle's root")
 
-    add = command("demo", _demo)
+    add = command("demo", _demo, "--device", "--overwrite")
     add("--output", type=Path, required=True, metavar="OUT", help="the folder for the samples and their results")
     return parser

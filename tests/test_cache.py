@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,3 +52,17 @@ def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
     cached_bytes("a", bytes)
     cached_bytes("c", lambda: bytes(100))
     assert [len(cached_bytes(key, bytes)) for key in "acb"] == [100, 100, 0]
+
+
+def test_the_software_digest_follows_the_code_and_the_libraries(tmp_path, monkeypatch):
+    digest = cache.software_digest.__wrapped__
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
+    (tmp_path / "data").mkdir()
+    seen = []
+    for code in ("threshold = 1", "threshold = 2", "threshold = 1"):
+        (tmp_path / "data/reading.py").write_text(code)
+        seen.append(digest())
+    assert seen[0] == seen[2] != seen[1]
+    installed, newer = cache.distributions, [SimpleNamespace(version="99")]
+    monkeypatch.setattr(cache, "distributions", lambda name: newer if name == "pillow" else installed(name=name))
+    assert digest() not in seen

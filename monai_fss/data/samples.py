@@ -11,12 +11,16 @@ SIZE = (384, 512)
 
 
 def write_samples(output: Path, count: int = 12) -> Path:
-    """Write ``output/samples/images`` and ``output/samples/masks``, and return the first."""
+    """Write ``output/samples/images`` and ``output/samples/masks``, and return the first. Edited samples stay."""
     ledger = Ledger(output)
     for seed in range(count):
         pixels, mask = lesion_image(seed, SIZE)
-        with ledger.write(f"samples/images/lesion_{seed}.jpg") as path:
-            Image.fromarray(pixels).save(path)
-        with ledger.write(f"samples/masks/lesion_{seed}.png") as path:
-            Image.fromarray(mask).convert("L").save(path)
+        pictures = {
+            f"samples/images/lesion_{seed}.jpg": Image.fromarray(pixels),
+            f"samples/masks/lesion_{seed}.png": Image.fromarray(mask).convert("L"),
+        }
+        for name, picture in pictures.items():
+            if ledger.is_intact(name) or not (output / name).exists():
+                with ledger.write(name) as path:
+                    picture.save(path)
     return output / "samples" / "images"

@@ -5,9 +5,9 @@ import os
 import shutil
 import sys
 import traceback
+import zipfile
 from difflib import get_close_matches
 from pathlib import Path
-from pickle import UnpicklingError
 from types import TracebackType
 from typing import Any
 
@@ -33,6 +33,8 @@ def bundle_root() -> Path:
 
 def open_bundle(**keys: Any) -> ConfigParser:
     """Parse ``inference.json`` with some keys replaced. Text among them stays text, even if it starts with ``$``."""
+    if "device" in keys:
+        keys["device"] = usable_device(keys["device"])
     # Every _target_ is a full path, so MONAI's slow search of all its modules for short names is turned off.
     parser = ConfigParser(excludes="monai", globals={"given": list(keys.values())})
     parser.read_config(Path(keys.get("bundle_root") or bundle_root(), "configs", "inference.json"))
@@ -51,20 +53,35 @@ def build(parser: ConfigParser, key: str) -> Any:
 
 def load_network(encoder_weights: str | Path | None = None, device: str | torch.device | None = None) -> FewShotSegNet:
     """Return the shipped network with its built-in prototype, in evaluation mode."""
-    return build(open_bundle(encoder_weights=encoder_weights, device=device or default_device()), "network")
+    return build(open_bundle(encoder_weights=encoder_weights, device=device), "network")
 
 
 def load_weights(network: torch.nn.Module, checkpoint: Path, device: str | torch.device) -> torch.nn.Module:
     """Load a checkpoint strictly and at once, so that a user's support can be applied after it."""
+    device = usable_device(device)
     try:
+        if zipfile.is_zipfile(checkpoint):  # torch ignores the archive's checksums
+            with zipfile.ZipFile(checkpoint) as archive:
+                if member := archive.testzip():
+                    raise zipfile.BadZipFile(member)
         state = torch.load(checkpoint, map_location="cpu", weights_only=True)
         network.load_state_dict(state.get("model", state))
-    except (EOFError, RuntimeError, UnpicklingError) as error:
+    except OSError:
+        raise
+    except Exception as error:  # damaged bytes make zipfile and pickle raise nearly anything
         raise InputError(f"{checkpoint}: is damaged, or is not a checkpoint of this network") from error
+    return network.to(device).eval()
+
+
+def usable_device(device: str | int | torch.device | None) -> torch.device:
+    """Return the named device if it can hold the network's numbers; with no name, the default one."""
     try:
-        return network.to(device).eval()
-    except (AssertionError, RuntimeError) as error:
-        raise InputError(f"device {device} cannot be used: {str(error).splitlines()[0]}") from error
+        chosen = default_device() if device is None else torch.device(device)
+        torch.ones(1, dtype=torch.float64).to(chosen).cpu()
+    except Exception as error:  # each of torch's backends fails in its own way
+        gpus = "".join(f", cuda:{number}" for number in range(torch.cuda.device_count()))
+        raise InputError(f"device {str(device)!r} cannot be used; this machine has cpu{gpus}") from error
+    return chosen
 
 
 def default_device() -> torch.device:

@@ -65,22 +65,30 @@ class FolderEvaluator(Evaluator):
 
     def run(self, global_epoch: int = 1) -> Summary:  # type: ignore[override]
         """Do what is left to do, and return what was done, which stays in ``summary``."""
-        self._folder = ResultFolder(self.ledger, self.pipeline, self.format)
-        self._tasks = self._folder.tasks([entry["image"] for entry in self.dataset.data])
+        sources = [entry["image"] for entry in self.dataset.data]
         processes = Processes()
         with unwrapped_errors(), ExitStack() as stack:
             if is_first_process():
                 stack.enter_context(self.ledger.exclusive())
-                self._folder.begin(self._tasks)
+            self._folder = ResultFolder(self.ledger, self.pipeline, sources, self.format)
+            self._tasks = self._folder.tasks
+            if is_first_process():
+                self._folder.check()
+                self._folder.clear_table()
             processes.wait()
             self._segment(processes.share(len(self._tasks)), global_epoch)
-            shares = processes.gather((self._rows, self._reused))
-            rows = {name: row for share, _ in shares for name, row in share.items()}
+            if is_first_process():
+                self._folder.clear_table()  # a spreadsheet may have saved it again meanwhile
+            shares = processes.gather((self._rows, self._reused, self.ledger.backups))
+            by_name = {name: row for share, *_ in shares for name, row in share.items()}
+            rows = [by_name[task.source.name] for task in self._tasks]
             self.summary = summary = Summary(
                 output=self.ledger.output,
-                rows=[rows[task.source.name] for task in self._tasks],
-                reused=sum(reused for _, reused in shares),
-                others=self._folder.count_others(self._tasks),
+                rows=rows,
+                reused=sum(reused for _, reused, _ in shares),
+                others=self._folder.count_others(),
+                backups=[backup for *_, backups in shares for backup in backups],
+                unasked_segs=self._folder.count_unasked_segs(rows),
                 passed_over=self.passed_over,
                 support=self.pipeline.support,
             )
@@ -141,7 +149,8 @@ class FolderEvaluator(Evaluator):
         if row := self._folder.finished_row(task):
             return row
         item = {**self.dataset[index], "index": index}
-        return self._folder.corrected_row(task, item) or item
+        correction = self._folder.keep_correction(task, item)
+        return correction[0] if correction else item
 
     def _write(self, index: int, item: Item) -> Row:
         return self._folder.save(self._tasks[index], item, self.pipeline.finish(item))

@@ -1,5 +1,6 @@
 """The saved prototype: a safetensors file of sums, with no code, no image and no file name in it."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -13,11 +14,15 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from monai_fss.data.atomic import atomic_write
+from monai_fss.data.formats import format_by_content
 from monai_fss.errors import InputError
 from monai_fss.inference.support_sums import LabelledSums, nest, unnest
+from monai_fss.networks.sums import SupportSums
 
 PROTOTYPE = "monai-fss prototype"
-VERSION = 2
+VERSION = 3
+FIRST_WITH_CHECKSUM = 3
+_ROUNDING = 1e-4  # of a support's weight: more than half precision leaves, and a tenth of the regression's penalty
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +57,8 @@ class SavedPrototype:
         tensors, header = read_tensors(path, PROTOTYPE)
         try:
             sums = LabelledSums.from_tensors(tensors)
+            if header["version"] < FIRST_WITH_CHECKSUM and not _could_be_sums(sums.sums):
+                raise ValueError("no tokens have these sums")
             names = [str(name) for _, name in zip(sums.values, header["names"], strict=True)]
             later_keys = bool(header.get("unannotated")), float(header.get("built_in_weight", 0))
             return cls(sums, names, header["backbone"], unnest("decoder", tensors), *later_keys)
@@ -63,35 +70,69 @@ def check_writable(path: Path, overwrite: bool = False) -> None:
     """Refuse, before any work, a path that cannot be written or that holds something other than a saved prototype."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name a file for the prototype")
-    if path.exists() and not overwrite:
-        try:
-            read_tensors(path, PROTOTYPE)
-        except InputError as error:
-            raise InputError(f"{path}: exists and is not a saved prototype; --overwrite replaces it") from error
+    if is_other_file(path):
+        if format_by_content(path):  # a backup of it would be taken for one more image
+            raise InputError(f"{path}: is an image or a mask; name another file for the prototype")
+        if not overwrite:
+            raise InputError(f"{path}: is damaged, or is not a saved prototype; --overwrite moves it aside")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{path}: cannot be written")
 
 
+def is_other_file(path: Path) -> bool:
+    """Say whether something other than a whole saved prototype lies at ``path``."""
+    try:
+        read_tensors(path, PROTOTYPE)
+    except InputError:
+        return path.exists()
+    return False
+
+
 def write_tensors(path: Path, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
-    """Write tensors under a JSON header that says what they are, and in which version."""
+    """Write tensors under a JSON header that says what they are, and in which version, with a checksum of both."""
     plain = {name: tensor.cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}
+    text = json.dumps({"version": VERSION, **header})
     with atomic_write(path) as temporary:
-        temporary.write_bytes(safetensors.torch.save(plain, {kind: json.dumps({"version": VERSION, **header})}))
+        temporary.write_bytes(safetensors.torch.save(plain, {kind: text, "sha256": _checksum(text, plain)}))
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Undo `write_tensors`."""
     try:
         with safe_open(path, "pt") as file:
-            header = json.loads(file.metadata()[kind])
+            metadata = file.metadata()
+            header = json.loads(metadata[kind])
             is_newer = header["version"] > VERSION
             # Copies, because the file is mapped and may be replaced while they are in use.
             tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path}: is not a {kind} file, or is cut off") from error
+        raise InputError(f"{path}: is not a {kind} file, or is damaged or cut off") from error
     if is_newer:
         raise InputError(f"{path}: was saved by a later release of monai-fss; upgrade to read it")
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+    has_checksum = header["version"] >= FIRST_WITH_CHECKSUM or "sha256" in metadata
+    is_changed = has_checksum and metadata.get("sha256") != _checksum(metadata[kind], tensors)
+    if is_changed or not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise InputError(f"{path}: the {kind} file is damaged")
     return tensors, header
+
+
+def _checksum(header: str, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.detach().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _could_be_sums(sums: SupportSums) -> bool:
+    """A check for files with no checksum: no regression on the tokens can explain more of a target than there is.
+
+    The targets are the constant 1 and the masks' shares, whose squares sum to no more than they do themselves.
+    """
+    slack = _ROUNDING * sums.images
+    root, failed = torch.linalg.cholesky_ex(sums.xx + slack * torch.eye(len(sums.x)))
+    products = torch.cat([sums.x[None], sums.xy.flatten(0, 1)])
+    explained = torch.linalg.solve_triangular(root, products.T, upper=False).square().sum(0)
+    totals = torch.cat([sums.weight[None], sums.y.flatten()])
+    return not failed and bool(((explained <= totals + slack) & (totals <= sums.images + slack)).all())

@@ -1,20 +1,27 @@
 """The Python interface."""
 
+import logging
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
-from monai_fss.data.ledger import Ledger
+from monai_fss.data.ledger import Ledger, backup_notes
 from monai_fss.data.sources import find_images
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, printable
 from monai_fss.inference.bundle import build, open_bundle
+from monai_fss.inference.earlier_masks import MaskIndex
 from monai_fss.inference.options import as_format
 from monai_fss.inference.pipeline import Pipeline, Result
 from monai_fss.inference.results import ResultFolder
-from monai_fss.inference.summary import Summary
+from monai_fss.inference.summary import UNASKED_SEG, Summary
 from monai_fss.inference.support import SupportSet
+
+logger = logging.getLogger(__name__)
 
 
 class Segmenter:
@@ -28,8 +35,9 @@ class Segmenter:
         encoder_weights: a local file with the encoder's weights, for a machine with no network.
         output: the folder in which masks of files are saved. By default nothing is written.
         format: ``"png"``, ``"nifti"`` or ``"dicom-seg"``; by default PNG for pictures and NIfTI for volumes.
-        overwrite: also replace files in ``output`` that were corrected, or written by something else.
-        keys: any other key of ``inference.json``, such as ``device`` or ``batch_size``.
+        overwrite: make every mask again. Corrected and foreign files in the way move to ``output/backups``.
+        device: such as ``"cpu"`` or ``"cuda:1"``. By default a GPU if there is one.
+        keys: any other key of ``inference.json``, such as ``batch_size``.
 
     Raises:
         InputError: if a file or an option cannot be used.
@@ -49,15 +57,16 @@ class Segmenter:
         output: str | Path | None = None,
         format: str | None = None,
         overwrite: bool = False,
+        device: str | torch.device | None = None,
         **keys: Any,
     ) -> None:
         self._format = as_format(format)
-        self._keys = {"output": output, "format": format, "overwrite": overwrite, **keys}
+        self._keys = {"output": output, "format": format, "overwrite": overwrite, "device": device, **keys}
         bundle = open_bundle(
             support=support, labels=labels, preset=preset, encoder_weights=encoder_weights, **self._keys
         )
         self._ledger: Ledger | None = build(bundle, "ledger") if build(bundle, "output_dir") else None
-        self._saved_from: dict[str, tuple[Path, ...]] = {}
+        self._index: MaskIndex | None = None  # read once, or a loop over files would take quadratic time
         self.pipeline: Pipeline = build(bundle, "pipeline")
 
     @property
@@ -68,20 +77,31 @@ class Segmenter:
     def __call__(self, image: str | Path | np.ndarray) -> Result:
         """Segment a file, a DICOM series' folder, or an (H, W) or (H, W, 3) array.
 
-        With ``output``, a file's mask is also saved under ``output/masks``.
+        With ``output``, a file's mask is also saved under ``output/masks``. If a person has corrected the one there,
+        that stays and is the result, with a confidence of NaN.
         """
         if self._ledger is None or not isinstance(image, str | Path):
             return self.pipeline(image)
-        folder = ResultFolder(self._ledger, self.pipeline, self._format)
-        task, *others = folder.tasks(find_images(image).sources)
-        if others:
+        sources = find_images(image).sources
+        if len(sources) > 1:
             raise InputError(f"{image} holds several images: use segment_folder")
-        files = tuple(file.resolve() for file in task.source.files)
-        if self._saved_from.setdefault(task.mask, files) != files:
-            raise InputError(f"{image} would replace another image's {task.mask}: use segment_folder for both")
+        self._index = self._index or MaskIndex(self._ledger)
+        folder = ResultFolder(self._ledger, self.pipeline, sources, self._format, self._index)
+        folder.keep_earlier_names()
+        folder.check()
+        (task,) = folder.tasks
         (item,) = self.pipeline.predict([self.pipeline.load(task.source)])
         result = self.pipeline.finish(item)
-        folder.save(task, item, result)
+        if correction := folder.keep_correction(task, item):
+            row, slices = correction
+            notes = [f"{image}: {row['message']}"]
+            message = row["message"] if row["status"] == "review" else ""
+            result = replace(result, slices=slices, confidence=math.nan, message=message, unlike=False)
+        else:
+            notes = [f"{image}: {UNASKED_SEG}"] * folder.count_unasked_segs([folder.save(task, item, result)])
+        for line in notes + backup_notes(self._ledger.backups):
+            logger.warning(printable(line))
+        self._ledger.backups.clear()
         return result
 
     def segment_folder(self, images: str | Path) -> Summary:
@@ -89,5 +109,6 @@ class Segmenter:
 
         An input that fails is a ``failed`` row of the summary, and raises nothing.
         """
+        self._index = None
         built = {"pipeline": self.pipeline, "preprocessing": self.pipeline.preprocessing}
         return build(open_bundle(**{**self._keys, **built, "dataset_dir": images}), "evaluator").run()

@@ -5,12 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from monai_fss.data.ledger import backup_notes
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.confidence import support_advice
 from monai_fss.inference.processes import is_first_process
 from monai_fss.inference.results import MASKS, TABLE, Row
 from monai_fss.inference.support import SupportSet
 from monai_fss.report.page import REPORT
+
+UNASKED_SEG = (
+    "NIfTI cannot hold a tilted or unevenly spaced series, so its mask is a DICOM SEG, "
+    "which copies the patient's attributes"
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,8 @@ class Summary:
         reused: how many of their masks an earlier run had made.
         others: how many more masks earlier runs left in the folder.
         passed_over: counts of the files that are not images, by kind.
+        backups: the folder and the name of each of the user's files that had to make room.
+        unasked_segs: how many masks are DICOM SEG because NIfTI cannot hold their series.
     """
 
     output: Path
@@ -30,6 +38,8 @@ class Summary:
     others: int
     passed_over: Mapping[str, int]
     support: SupportSet = field(repr=False)
+    backups: Sequence[tuple[Path, str]] = ()
+    unasked_segs: int = 0
 
     @property
     def counts(self) -> Counter[str]:
@@ -48,7 +58,8 @@ class Summary:
         unlike = sum(row.get("unlike", False) for row in self.rows)
         advice = support_advice(unlike, len(self.rows) - self.counts["failed"], self.support.with_built_in)
         others = f"Left in {MASKS}/ by earlier runs, and not in the table: {self.others}." if self.others else None
-        return [line for line in (advice, others) if line]
+        segs = f"{UNASKED_SEG}: {self.unasked_segs}." if self.unasked_segs else None
+        return [line for line in (advice, others, segs, *backup_notes(self.backups)) if line]
 
     def show(self) -> None:
         """Print the summary, once however many processes there are."""

@@ -19,18 +19,34 @@ def test_own_files_are_replaced_and_their_notes_kept(tmp_path):
     assert list(Ledger(tmp_path).all_notes()) == [("masks/a.txt", {"text": "two"})]
 
 
-@pytest.mark.parametrize(("written_first", "cause"), [(True, "was changed"), (False, "not written by")])
-def test_others_work_is_replaced_only_when_asked(tmp_path, written_first, cause):
-    ledger = Ledger(tmp_path)
-    if written_first:
-        write(ledger, "one", "a.txt")
+def test_another_programs_file_makes_room_only_when_asked(tmp_path):
     (tmp_path / "a.txt").write_text("own")
-    with pytest.raises(InputError, match=cause):
-        write(ledger, "two", "a.txt")
-    ledger.discard("a.txt")
+    with pytest.raises(InputError, match="not written by"):
+        write(Ledger(tmp_path), "two", "a.txt")
     assert (tmp_path / "a.txt").read_text() == "own"
     write(Ledger(tmp_path, overwrite=True), "two", "a.txt")
     assert (tmp_path / "a.txt").read_text() == "two"
+    assert [path.read_text() for path in tmp_path.glob("backups/*/a.txt")] == ["own"]
+
+
+def test_every_edit_gets_a_backup_of_its_own(tmp_path):
+    ledger = Ledger(tmp_path)
+    for edit in ("first", "second", "third"):
+        write(ledger, "one")
+        (tmp_path / "masks/a.txt").write_text(edit)
+    ledger.remove("masks/a.txt")
+    assert [(folder / name).read_text() for folder, name in ledger.backups] == ["first", "second", "third"]
+    assert not (tmp_path / "masks/a.txt").exists()
+
+
+def test_no_changed_byte_of_a_record_gives_other_notes(tmp_path):
+    ledger = Ledger(tmp_path)
+    write(ledger, "one")
+    (record,) = (tmp_path / LEDGER_FOLDER / "records").iterdir()
+    whole = record.read_bytes()
+    for damaged in (b"[]", b"7", b"{}", *(whole[:place] + b"1" + whole[place + 1 :] for place in range(len(whole)))):
+        record.write_bytes(damaged)
+        assert list(ledger.all_notes()) in ([], [("masks/a.txt", {"text": "one"})])
 
 
 def test_a_file_whose_record_was_lost_is_adopted_if_it_is_the_same(tmp_path):

@@ -1,9 +1,20 @@
 import csv
 import shutil
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from monai_fss.cli import main
+from tests.masks import picture
+
+
+def correct(path, save_as=None, rows=10):
+    """Replace a mask by a box of 30 columns, as a person might, and return the file's bytes."""
+    mask = np.zeros_like(picture(path))
+    mask[10 : 10 + rows, 30:60] = 255
+    Image.fromarray(mask).save(save_as or path)
+    return (save_as or path).read_bytes()
 
 
 class Run:
@@ -24,6 +35,13 @@ class Run:
     def rows(self):
         with (self.output / "results.csv").open(encoding="utf-8-sig", newline="") as file:
             return {row["image"]: row for row in csv.DictReader(file)}
+
+    @property
+    def masks(self):
+        return sorted(path.name for path in self.mask("").iterdir())
+
+    def backups(self, name):
+        return [path.read_bytes() for path in sorted(self.output.glob(f"backups/*/{name}"))]
 
     def mask(self, name):
         return self.output / "masks" / name

@@ -5,6 +5,7 @@ import pytest
 
 from monai_fss import InputError, Segmenter, cli
 from monai_fss.data.writing import MASK_SUFFIXES
+from monai_fss.inference import bundle_root
 from monai_fss.inference.options import FORMATS
 from monai_fss.inference.presets import PRESETS
 from tests.masks import dice, picture
@@ -49,6 +50,10 @@ def test_a_usage_error_is_one_line(capsys, arguments, named):
         ("segment in --output out --labels nucleus", "255=nucleus"),
         ("segment in --output out --encoder-weights missing", "encoder weights"),
         ("segment in --output out --encoder-weights in/0.jpg", "0.jpg"),
+        ("segment in --output out --device gpu", "device 'gpu' cannot be used"),
+        ("segment in --output out --device meta", "device 'meta' cannot be used"),
+        ("fit in --output prototype --device cuda:99", "device 'cuda:99' cannot be used"),
+        ("demo --output out --device xla", "device 'xla' cannot be used"),
         ("fit empty --output prototype", "empty"),
         ("evaluate empty in --output out", "empty"),
         ("export-bundle in", "not an empty folder"),
@@ -81,6 +86,16 @@ def test_a_fitted_prototype_gives_its_supports_masks(segment, samples, tmp_path)
 def test_segmenter_raises_input_errors_themselves(keys):
     with pytest.raises(InputError, match=next(iter(keys))):
         Segmenter(**keys)
+
+
+@pytest.mark.parametrize("share", [0, 0.3, 0.9])
+def test_a_checkpoint_with_a_damaged_block_is_refused(tmp_path, share):
+    content = bytearray((bundle_root() / "models/model.pt").read_bytes())
+    start = int(share * len(content))
+    content[start : start + 4096] = bytes(4096)
+    (tmp_path / "model.pt").write_bytes(content)
+    with pytest.raises(InputError, match=r"model\.pt: is damaged"):
+        Segmenter(checkpoint=tmp_path / "model.pt")
 
 
 def test_segmenter_saves_a_files_mask_and_lets_no_other_image_take_its_name(samples, tmp_path):

@@ -1,4 +1,4 @@
-"""A second run into one folder redoes what changed, and destroys nobody's work."""
+"""A second run into one folder redoes what changed, and nothing else."""
 
 import errno
 import os
@@ -14,6 +14,7 @@ from monai_fss import Segmenter
 from monai_fss.inference import bundle_root, results
 from monai_fss.inference.pipeline import Pipeline
 from tests.masks import picture
+from tests.run.conftest import correct
 
 
 @pytest.fixture
@@ -24,13 +25,6 @@ def predicted(monkeypatch):
         Pipeline, "predict", lambda self, items: seen.extend(item["index"] for item in items) or predict(self, items)
     )
     return seen
-
-
-def correct(path):
-    mask = np.zeros_like(picture(path))
-    mask[10:20, 30:60] = 255
-    Image.fromarray(mask).save(path)
-    return path.read_bytes()
 
 
 def test_only_missing_masks_are_made_again(segment, predicted):
@@ -92,43 +86,20 @@ def test_every_setting_is_in_the_fingerprint(tmp_path):
     assert Pipeline.from_bundle(batch_size=3).fingerprint() == fingerprints[0]
 
 
-def test_another_format_replaces_the_masks_but_not_a_corrected_one(segment):
+def test_masks_of_other_software_are_made_again(segment, predicted, monkeypatch):
     segment()
-    correct(segment.mask("0.png"))
-    assert segment("--format", "nifti") == 0
-    assert sorted(path.name for path in segment.mask("").iterdir()) == ["0.nii.gz", "0.png", "1.nii.gz", "2.nii.gz"]
-    assert "not in the table: 1." in segment.printed
-
-
-def test_a_corrected_mask_is_kept_and_measured_until_overwriting_is_asked(segment):
+    monkeypatch.setattr("monai_fss.inference.pipeline.software_digest", lambda: "other code")
     segment()
-    corrected = correct(segment.mask("0.png"))
-    for options, status in (((), "ok"), (("--labels", "1=mole"), "review")):
-        assert segment(*options) == 0
-        row = segment.rows["0.jpg"]
-        assert (row["status"], row["area_px"], row["confidence"]) == (status, "300", "")
-        assert segment.mask("0.png").read_bytes() == corrected
-    shutil.copy(segment.images / "1.jpg", segment.images / "0.jpg")
-    assert segment() == 1
-    assert "the image changed" in segment.rows["0.jpg"]["message"]
-    assert segment.mask("0.png").read_bytes() == corrected
-    assert segment("--overwrite") == 0
-    assert segment.mask("0.png").read_bytes() == segment.mask("1.png").read_bytes()
+    assert predicted == [0, 1, 2] * 2
 
 
-@pytest.mark.parametrize("name", ["masks/1.png", "results.csv", "report.html"])
-@pytest.mark.parametrize("ours_before", [False, True])
-def test_other_peoples_files_are_not_overwritten_unasked(segment, name, ours_before):
-    if ours_before:
-        segment()
-    path = segment.output / name
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("my work")
-    assert segment() == 1
-    assert path.read_text() == "my work"
-    assert str(path) in segment.errors
-    assert segment("--overwrite") == 0
-    assert path.read_bytes() != b"my work"
+def test_a_damaged_record_gives_no_wrong_row(segment, predicted):
+    segment()
+    rows = segment.rows
+    (record,) = (path for path in segment.output.glob(".monai-fss/records/*") if "masks/1.png" in path.read_text())
+    record.write_text(record.read_text().replace('"area_px": ', '"area_px": 9'))
+    assert segment() == 0
+    assert (segment.rows, predicted) == (rows, [0, 1, 2, 1])
 
 
 def test_after_a_full_disk_the_same_command_does_the_rest(segment, monkeypatch, predicted):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from monai_fss.errors import InputError
+from monai_fss.inference.prototype_file import PROTOTYPE, SavedPrototype, read_tensors
 from monai_fss.inference.support import SupportSet, load_support
 from monai_fss.training.fit import fit
 
@@ -85,8 +87,9 @@ def header(**fields):
         (lambda path: torch.save(Trap(path.with_name("ran")), path), "is not a"),
         (lambda path: save_file({"x": torch.ones(1)}, path), "is not a"),
         (lambda path: save_file({"x": torch.ones(1)}, path, header(version=1)), "damaged"),
-        (lambda path: save_file({"x": torch.ones(1)}, path, header(version=3)), "later release"),
-        (lambda path: path.write_bytes(path.read_bytes().replace(b"colour", b"shapes")), "encoder shapes"),
+        (lambda path: save_file({"x": torch.ones(1)}, path, header(version=4)), "later release"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"colour", b"shapes")), "damaged"),
+        (lambda path: replace(SavedPrototype.read(path), backbone="shapes").write(path), "encoder shapes"),
     ],
 )
 def test_other_files_are_refused_and_never_run(toy, saved, spoil, cause):
@@ -95,6 +98,27 @@ def test_other_files_are_refused_and_never_run(toy, saved, spoil, cause):
     with pytest.raises(InputError, match=rf"p\.fss.*{cause}"):
         load_support(toy(), path)
     assert not path.with_name("ran").exists()
+
+
+def test_any_changed_byte_is_refused(saved):
+    path = saved[1]
+    whole = path.read_bytes()
+    for place in [*range(0, 1000, 7), *range(1000, len(whole), 101), len(whole) - 1]:
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(InputError, match=r"p\.fss"):
+            SavedPrototype.read(path)
+
+
+@pytest.mark.parametrize("damaged", ["sums.x", "sums.xx", "sums.xy", "sums.weight"])
+def test_version_2_opens_unless_no_images_could_have_its_sums(saved, damaged):
+    path = saved[1]
+    tensors, fields = read_tensors(path, PROTOTYPE)
+    save_file(tensors, path, header(**fields | {"version": 2}))
+    assert SavedPrototype.read(path).names == ["square", "disc"]
+    tensors[damaged].view(-1)[:12] = 0
+    save_file(tensors, path, header(**fields | {"version": 2}))
+    with pytest.raises(InputError, match="damaged"):
+        SavedPrototype.read(path)
 
 
 def test_version_1_opens(shipped, tmp_path):
@@ -127,3 +151,13 @@ def test_fit_does_not_replace_a_file_of_another_kind(tmp_path):
         with pytest.raises(InputError, match=cause):
             fit(tmp_path, tmp_path / output)
     assert (tmp_path / "thesis.txt").read_text() == "mine"
+
+
+def test_fit_keeps_a_file_that_it_is_asked_to_replace_and_never_takes_an_images_place(samples, tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    notes = fit([(samples / "a.png", samples / "a_mask.png")], tmp_path / "thesis.txt", overwrite=True).notes
+    (backup,) = tmp_path.glob("thesis.txt.*.bak")
+    assert backup.read_text() == "mine" and str(backup) in notes[-1]
+    (tmp_path / "mask.png").write_bytes((samples / "a_mask.png").read_bytes())
+    with pytest.raises(InputError, match="is an image"):
+        fit(samples / "support", tmp_path / "mask.png", overwrite=True)
