@@ -2,12 +2,16 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, uid
 
 from monai_fss.data import dicom_header as header
+from monai_fss.data.annotations.annotation import Annotation, Drawn, Renumbering, distinct_values, renumber
+from monai_fss.data.annotations.rtstruct import contoured_instances, frames_of_reference, open_structures
 from monai_fss.data.dicom import SAME_POSITION_MM, frame_order, open_dataset
 from monai_fss.data.dicom_pixels import decode_frames
 from monai_fss.data.geometry import Geometry
@@ -16,10 +20,32 @@ from monai_fss.errors import InputError
 
 VALUE_NOTE = "mask value "
 """Segments must be numbered from 1, so a segment's description keeps the label's own value."""
+_BACKGROUND_CODE = "125040"
 
 
-def is_segmentation(path: Path) -> bool:
-    return header.sop_class(header.read_header(path, ["SOPClassUID"])) in header.SEGMENTATION_CLASSES
+def open_dicom_annotation(path: Path) -> Annotation | None:
+    """The labels of a SEG or an RTSTRUCT file. Any other DICOM file has none."""
+    dataset = header.read_header(path, ["SOPClassUID", "SegmentSequence", "PixelPaddingValue"])
+    if header.sop_class(dataset) == uid.RTStructureSetStorage:
+        return open_structures(path)
+    if header.sop_class(dataset) not in header.SEGMENTATION_CLASSES:
+        return None
+    segments = _object_segments(dataset)
+    own = dict(zip(segments, distinct_values(map(_label_value, segments.values())), strict=True))
+    names = {own[number]: str(segment.get("SegmentLabel") or "") for number, segment in segments.items()}
+    names = {value: name or f"label_{value}" for value, name in names.items()}
+    return Annotation(names, partial(_draw, path, own), is_numbered=True, needs_grid=True)
+
+
+def _object_segments(dataset: Dataset) -> dict[int, Dataset]:
+    """By number, without the background. In a label map that is 0, unless the file says otherwise."""
+    segments = {segment.SegmentNumber: segment for segment in dataset.SegmentSequence}
+    backgrounds = {dataset.get("PixelPaddingValue")} - {None}
+    for number, segment in segments.items():
+        codes = [code.get("CodeValue") for code in segment.get("SegmentedPropertyTypeCodeSequence", ())]
+        if _BACKGROUND_CODE in codes or header.text(segment, "SegmentLabel").lower() == "background":
+            backgrounds.add(number)
+    return {number: segment for number, segment in segments.items() if number not in (backgrounds or {0})}
 
 
 def instance_uid(path: Path) -> str:
@@ -28,14 +54,24 @@ def instance_uid(path: Path) -> str:
 
 
 def referenced_instances(path: Path) -> set[str]:
-    """The SOP Instance UIDs of the images that a SEG file segments. Any other file has none."""
-    dataset = _header_or_empty(path, ["SOPClassUID", "ReferencedSeriesSequence"])
+    """The SOP Instance UIDs of the images that a SEG or an RTSTRUCT file outlines. Any other file has none."""
+    outlines = ["ROIContourSequence", "ReferencedFrameOfReferenceSequence"]
+    dataset = _header_or_empty(path, ["SOPClassUID", "ReferencedSeriesSequence", *outlines])
+    if header.sop_class(dataset) == uid.RTStructureSetStorage:
+        with naming(path):
+            return contoured_instances(dataset)
     if header.sop_class(dataset) not in header.SEGMENTATION_CLASSES:
         return set()
     with naming(path):
         series = dataset.get("ReferencedSeriesSequence", ())
         items = (item for one in series for item in one.get("ReferencedInstanceSequence", ()))
         return {header.text(item, "ReferencedSOPInstanceUID") for item in items} - {""}
+
+
+def spaces_of(path: Path) -> set[str]:
+    """The Frame of Reference UIDs of an image, a SEG or an RTSTRUCT file."""
+    with naming(path):
+        return frames_of_reference(_header_or_empty(path, ["FrameOfReferenceUID", "StructureSetROISequence"]))
 
 
 def _header_or_empty(path: Path, keywords: list[str]) -> Dataset:
@@ -46,19 +82,21 @@ def _header_or_empty(path: Path, keywords: list[str]) -> Dataset:
         return Dataset()
 
 
-def read_segmentation(path: Path, like: Geometry | None) -> tuple[np.ndarray, Geometry]:
+def _draw(path: Path, own: Mapping[int, int], like: Geometry | None, wanted: Renumbering) -> Drawn:
     """Label values on the grid of `like`, or else on the file's own. Where segments overlap, the smaller shows."""
     dataset = open_dataset(path, is_segmentation=True)
+    dataset.PhotometricInterpretation = "MONOCHROME2"  # A label map's palette only colours it.
     frames = [frame[..., 0] for frame, _ in decode_frames(dataset)]
     slots = _referenced_slots(dataset, like) if like and like.dicom_files else None
     can_place = like and like.placement is not None and like.evenly_spaced and header.position(dataset) is not None
     if like is None or (slots is None and not can_place):
         slots, like = _own_grid(dataset)
 
-    values = {segment.SegmentNumber: _label_value(segment) for segment in dataset.SegmentSequence}
+    values = {number: wanted[value] for number, value in own.items() if value in wanted}
     kind = header.text(dataset, "SegmentationType")
     if kind == "LABELMAP":
-        segments = [0] * len(frames)
+        described = [dataset.get("PixelPaddingValue"), *(segment.SegmentNumber for segment in dataset.SegmentSequence)]
+        segments, frames = [0] * len(frames), [renumber(frame, described, values) for frame in frames]
     else:
         groups = (header.frame_group(dataset, index, "SegmentIdentificationSequence") for index in range(len(frames)))
         segments = [group.ReferencedSegmentNumber for group in groups]
@@ -68,8 +106,10 @@ def read_segmentation(path: Path, like: Geometry | None) -> tuple[np.ndarray, Ge
     for segment, frame in zip(segments, frames, strict=True):
         areas[segment] += int(np.count_nonzero(frame))
 
-    labels = np.zeros(like.stored_shape, np.min_scalar_type(max(values.values())))
+    labels = np.zeros(like.stored_shape, np.min_scalar_type(max(values.values(), default=0)))
     for index in sorted(range(len(frames)), key=lambda index: -areas[segments[index]]):
+        if kind != "LABELMAP" and segments[index] not in values:
+            continue
         rows, columns = np.nonzero(frames[index])
         voxels = (slots[index], rows, columns) if slots else _voxels(dataset, index, rows, columns, like)
         labels[voxels] = frames[index][rows, columns] if kind == "LABELMAP" else values[segments[index]]

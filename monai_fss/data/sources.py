@@ -5,10 +5,14 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from monai_fss.data import ph2_layout
+from monai_fss.data.annotations import layouts
+from monai_fss.data.annotations.annotation import Annotation
+from monai_fss.data.annotations.decathlon import DESCRIPTION
+from monai_fss.data.annotations.finding import find_annotations
 from monai_fss.data.formats import Format, data_files, format_by_content, format_by_name
 from monai_fss.data.guards import naming
 from monai_fss.data.ledger import LEDGER_FOLDER, file_digest
@@ -36,12 +40,14 @@ class Source:
 
     `name` is its POSIX path from the folder that was searched. `is_volume` tells that its mask is not a picture.
     `is_regular` is false for DICOM slices that are tilted or unevenly spaced, which NIfTI cannot hold.
+    A mask that has an `annotation` may be named after its image, and share its file with others.
     """
 
     name: str
     files: tuple[Path, ...]
     is_volume: bool = False
     is_regular: bool = True
+    annotation: Annotation | None = field(default=None, compare=False, repr=False)
 
     def digest(self) -> str:
         """A digest of its bytes: a file's size and date can stay the same when it changes."""
@@ -52,6 +58,8 @@ class Source:
         """Its place on the disk, for messages."""
         if len(self.files) == 1:
             return str(self.files[0])
+        if self.annotation:
+            return str(self.files[0].parent)
         return f"{self.files[0]} and {len(self.files) - 1} more slices"
 
 
@@ -66,21 +74,30 @@ class Listing:
 def find_images(root: PathLike, exclude: Iterable[PathLike] = ()) -> Listing:
     """List the images in a file, a folder (in depth) or a PH² root, leaving out the paths in `exclude`.
 
+    A data set's masks are left out, and its ``dataset.json`` stands for its folder.
     Files with a picture's or a volume's suffix are listed unopened, so a damaged one fails when it is read.
 
     Raises:
         InputError: `root` is missing, cannot be searched, or holds no image.
     """
-    return _find(Path(root), exclude, masks=False)
+    return _find(data_set_folder(Path(root)), exclude, masks=False)
 
 
 def find_masks(root: PathLike, exclude: Iterable[PathLike] = ()) -> Listing:
-    """List masks as `find_images` lists images. DICOM SEG files count, and of a PH² root only the lesion masks.
+    """List masks as `find_images` lists images. Annotations count, and of a PH² root only the lesion masks.
 
     Of a folder that has ``masks/`` in it, such as a support or a run's output, only that is searched.
+
+    Raises:
+        InputError: as `find_images`, or a file looks like an annotation and is not read.
     """
-    root = Path(root)
+    root = data_set_folder(Path(root))
     return _find(root / "masks" if (root / "masks").is_dir() else root, exclude, masks=True)
+
+
+def data_set_folder(path: Path) -> Path:
+    """A ``dataset.json`` stands for its folder."""
+    return path.parent if path.name == DESCRIPTION and path.is_file() else path
 
 
 def as_source(source: Source | PathLike) -> Source:
@@ -110,20 +127,31 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
     others = ph2_layout.other_files(names, masks) if is_folder else {}
     if not masks and any(map(_ISIC_IMAGE.search, names)):
         others |= dict.fromkeys(filter(_ISIC_ANNOTATION.search, names), "ISIC mask or superpixel map")
-    passed_over.update(others.values())
+    formats = {name: format_by_name(name) or _sniff(base / name) for name in names if name not in others}
     sources, sorter = [], None
-    for name in names:
+    if masks:
+        annotations, images = find_annotations(base, formats)
+        others |= images
+        for name, parts, annotation in annotations:
+            paths, format = tuple(base / part for part in parts), formats.get(parts[0])
+            sources.append(Source(name, paths, _is_volume(paths[0], format), annotation=annotation))
+        taken = {part for each in annotations for part in each.files}
+        formats = {name: format for name, format in formats.items() if name not in taken}
+    elif is_folder:
+        layouts.refuse_channels(base, formats)
+        others |= layouts.mask_files(base, formats)
+    passed_over.update(others.values())
+    for name, format in formats.items():
         if name in others:
             continue
         path = base / name
-        format = format_by_name(name) or _sniff(path)
         if format is Format.DICOM:
             from monai_fss.data.dicom_series import DicomSorter
 
             sorter = sorter or DicomSorter(passed_over, keep_segmentations=masks)
             sorter.add(name, path)
         elif format or not is_folder:
-            sources.append(Source(name, (path,), format not in (Format.PICTURE, None) or _is_stack(path)))
+            sources.append(Source(name, (path,), _is_volume(path, format)))
         else:
             suffix = path.suffix.lower()
             passed_over[f"{suffix} file" if suffix[1:2].isalpha() and len(suffix) <= 6 else "other file"] += 1
@@ -172,9 +200,9 @@ def _sniff(path: Path) -> Format | None:
         return None if path.suffix[1:2].isalpha() else Format.DICOM
 
 
-def _is_stack(path: Path) -> bool:
+def _is_volume(path: Path, format: Format | None) -> bool:
     if not path.name.lower().endswith((".tif", ".tiff")):
-        return False
+        return format not in (Format.PICTURE, None)
     try:
         with naming(path), open_picture(path) as image:
             return count_pages(image) > 1
