@@ -36,7 +36,8 @@ class Geometry:
         is_2d: whether a file in a volume's format has only two axes.
         nifti_header: the fields that place a NIfTI or Analyze file's voxels, as its mask's header has them.
         follows_itk: false for a NIfTI file that ITK did not write, whose writer probably read headers as nibabel does.
-        file: the picture or volume that was read.
+        says_upright: whether a mask's file says that it needs no turn, whatever its photograph's EXIF orientation.
+        file: the picture or NIfTI file that was read.
     """
 
     stored_shape: tuple[int, int, int]
@@ -52,6 +53,7 @@ class Geometry:
     is_2d: bool = False
     nifti_header: dict[str, Any] | None = field(default=None, repr=False)
     follows_itk: bool = field(default=True, repr=False)
+    says_upright: bool = field(default=False, repr=False)
     file: Path | None = field(default=None, repr=False)
 
     @property
@@ -62,17 +64,15 @@ class Geometry:
 
     @property
     def spacing(self) -> tuple[float, float, float] | None:
-        """Millimetres along (D, H, W), where known.
+        """Millimetres along (D, H, W), where all are known. A picture's first is its slice thickness, or 1."""
+        depth, height, width = self._millimetres
+        return (depth or 1.0, height, width) if height and width and (depth or self.shape[0] == 1) else None
 
-        A picture's first is its slice thickness, or 1. It is 0 for frames at no known distance, such as a cine's.
-        """
-        if self.voxel_size is None and self.placement is None and self.pixel_spacing is None:
-            return None
-        sizes = self.voxel_size or self._steps * self.millimetres_per_unit
-        depth, height, width = (float(sizes[axis]) for axis in self._view[0])
-        if self.is_volume and self.placement is None and self.voxel_size is None:
-            depth = 0.0
-        return (depth, height, width) if height and width else None
+    @property
+    def plane_spacing(self) -> tuple[float, float] | None:
+        """Millimetres along (H, W), where known. A cine has these, but no `spacing`: its frames span no distance."""
+        _, height, width = self._millimetres
+        return (height, width) if height and width else None
 
     @property
     def affine(self) -> np.ndarray:
@@ -115,6 +115,13 @@ class Geometry:
     @property
     def _steps(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, 2::-1], axis=0)
+
+    @property
+    def _millimetres(self) -> list[float]:
+        """Along (D, H, W); 0 where unknown."""
+        unplaced = (0, *(self.pixel_spacing or (0, 0)))
+        sizes = self.voxel_size or (unplaced if self.placement is None else self._steps * self.millimetres_per_unit)
+        return [float(sizes[axis]) for axis in self._view[0]]
 
     @cached_property
     def _view(self) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -32,6 +32,13 @@ def check_size(slices: int, height: int, width: int) -> None:
         )
 
 
+def check_resized(slices: int, side: int, channels: int) -> None:
+    """Refuse slices that are small in their file, but would pass the limit at the network's size."""
+    if slices > (most := MAX_VOXELS // (side * side * channels)):
+        kind = "colour slices" if channels > 1 else "slices"
+        raise UnusableError(f"{slices:,} slices is past the limit of {most:,} {kind} of {side} x {side} pixels")
+
+
 class _Quiet:
     """Silences the file libraries while any thread is inside: their warnings quote header values, such as names.
 
@@ -52,7 +59,7 @@ class _Quiet:
             if self._inside == 1:
                 self._undo.enter_context(warnings.catch_warnings())
                 warnings.filterwarnings("ignore", module=r"PIL|pydicom|highdicom|nibabel|monai_fss\.data")
-                for logger in map(logging.getLogger, ("pydicom", "nibabel.global", "PIL.TiffImagePlugin")):
+                for logger in map(logging.getLogger, ("pydicom", "nibabel.global", "PIL.TiffImagePlugin", "tifffile")):
                     logger.addFilter(self)
                     self._undo.callback(logger.removeFilter, self)
 

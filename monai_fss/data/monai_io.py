@@ -20,7 +20,7 @@ _FILES_KEY = "source_files"
 
 
 class ScanReader(ImageReader):
-    """Reads photographs, DICOM, NIfTI and NRRD for `LoadImage`, upright and as a viewer shows them.
+    """Reads photographs, DICOM and volumes for `LoadImage`, upright and as a viewer shows them.
 
     With ``ensure_channel_first=True``, a picture comes as (C, H, W) and a volume as (C, H, W, D), where C is 1 or 3,
     with the affine of that array. A DICOM series is given as its folder, or as a list of its files.

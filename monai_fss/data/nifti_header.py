@@ -7,6 +7,7 @@ import numpy as np
 
 from monai_fss.data.geometry import LPS_TO_RAS, Geometry, drift, without_shear
 
+MILLIMETRES_PER_UNIT = {1: 1000.0, 2: 1.0, 3: 0.001}
 ROUNDING = 0.1
 """Shear that moves no voxel by more than this part of a voxel comes from rounded numbers."""
 
@@ -14,12 +15,7 @@ _FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
     *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
 )
-_MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}  # Other codes are millimetres, or taken for them.
 _MILLIMETRES = 2
-
-
-def millimetres_per_unit(fields: Mapping[str, Any]) -> float:
-    return _MILLIMETRES_PER_UNIT.get(fields["xyzt_units"], 1.0)
 
 
 def is_itks(header: Any) -> bool:
@@ -32,11 +28,10 @@ def copied_fields(stored: Any, affine: np.ndarray, shape: tuple[int, ...]) -> di
     import nibabel
 
     header = nibabel.Nifti2Header()
-    header.set_data_shape(shape)
     if "sform_code" in stored:
         for name in _FIELDS:
             header[name] = stored[name]
-        header["xyzt_units"] = unit if (unit := int(stored["xyzt_units"]) % 8) <= 3 else 0
+        header["xyzt_units"] = unit if (unit := int(stored["xyzt_units"]) % 8) in MILLIMETRES_PER_UNIT else 0
         directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
         itk_refuses = not header["qform_code"] and np.abs(directions @ directions.T - np.eye(3)).max() > 1e-4
         if itk_refuses and _shear(affine, shape) < 0.5:

@@ -15,8 +15,12 @@ from PIL.TiffImagePlugin import TiffImageFile
 from monai_fss.data.frames import Extent, Frames
 from monai_fss.data.geometry import Geometry
 from monai_fss.data.guards import MAX_PIXELS, UnusableError, check_size
+from monai_fss.data.tiff_stacks import Stack, read_layout, read_stack
 
+UPRIGHT = "Upright: needs no EXIF rotation"
+"""The comment in a mask that was written for a photograph whose size cannot show that."""
 JPEG_FORMATS = ("JPEG", "MPO")
+_LSM = 34412  # the tag in which Zeiss's microscopes describe their pages
 # For each EXIF orientation: whether rows and columns swap, then whether the new rows and the new columns reverse.
 _TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
 
@@ -43,7 +47,18 @@ def open_picture(file: Path | io.BytesIO) -> Iterator[Image.Image]:
 
 
 def count_pages(image: Image.Image) -> int:
-    """The slices of a TIFF stack. Pages of other sizes are previews, as are a JPEG's further pictures."""
+    """The slices of a TIFF stack. Its channels do not count."""
+    return stack.frames if (stack := _stack(image)) else _count_equal_pages(image)
+
+
+def _stack(image: Image.Image) -> Stack | None:
+    description = str(_tiff_tag(image, ExifTags.Base.ImageDescription))
+    is_described = description.startswith(("ImageJ=", '{"')) or "OME>" in description[-99:] or _tiff_tag(image, _LSM)
+    return read_layout(Path(getattr(image, "filename", ""))) if is_described else None
+
+
+def _count_equal_pages(image: Image.Image) -> int:
+    """Pages of other sizes are previews, as are a JPEG's further pictures."""
     if image.format in JPEG_FORMATS or not getattr(image, "is_animated", False):
         return 1
     if image.format != "TIFF":
@@ -72,18 +87,27 @@ def draft(image: Image.Image, size: int | None, mode: str | None = None) -> Exte
 def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> Frames:
     """Decode a picture to grey or RGB, either with alpha. With `as_mask`, a colour palette's indices are kept."""
     with open_picture(path) as image:
-        pages = count_pages(image)
+        stack, pages = _stack(image), _count_equal_pages(image)
         width, height = image.size
         extent = draft(image, size)
-        decoded = []
-        for page in range(pages):
-            if page:
-                image.seek(page)
-            decoded.append(_decode(image, path, page, as_mask))
-        orientation = _exif_orientation(image)
+        in_tiff = _tiff_tag(image, ExifTags.Base.Orientation)  # Pillow makes this turn, and then drops the tag.
+        if in_tiff in _TURNS and isinstance(image, TiffImageFile):
+            image.filename = ""  # Or Pillow maps a grey file into memory at its turned size, which scrambles it.
         # Pillow honours a TIFF's "white is zero" only up to 8 bits.
         inverted = image.mode.startswith("I") and _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == 0
-    values = np.stack(decoded) if pages > 1 else decoded[0][None]
+        if stack and (stack.channels > 1 or stack.frames != pages):
+            values, pages, tag = read_stack(path, stack), stack.frames, in_tiff
+        else:
+            decoded = []
+            for page in range(pages):
+                if page:
+                    image.seek(page)
+                decoded.append(_decode(image, path, page, as_mask))
+            values, tag = np.stack(decoded) if pages > 1 else decoded[0][None], _exif_orientation(image)
+        dot_size = _dot_size(image) if pages > 1 else None
+        # Most TIFF writers put a 1 in the tag unasked.
+        says_upright = (tag == 1 and image.format != "TIFF") or image.info.get("Comment") == UPRIGHT
+    orientation = int(tag) if tag in _TURNS else 1
     if not extent:
         height, width = values.shape[1:3]
     swap, reverse_rows, reverse_columns = _TURNS.get(orientation, (0, 0, 0))
@@ -94,17 +118,31 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
         across, down = (extent[3], extent[2]) if swap else extent[2:]
         left, top = reverse_columns * (values.shape[2] - across), reverse_rows * (values.shape[1] - down)
         extent = (left, top, left + across, top + down)
-    geometry = Geometry((pages, height, width), pages > 1, exif_orientation=orientation)
+    geometry = Geometry(
+        (pages, height, width),
+        pages > 1,
+        exif_orientation=in_tiff if in_tiff in _TURNS else orientation,
+        pixel_spacing=dot_size,
+        voxel_size=(stack.voxel_size if stack else None) or ((0, 0, 0) if dot_size else None),
+        says_upright=says_upright,
+        file=path,
+    )
     return Frames(values, geometry, inverted=inverted, is_lossy=image.format in JPEG_FORMATS, extent=extent)
 
 
-def _exif_orientation(image: Image.Image) -> int:
-    """The turn still to be made: Pillow makes a TIFF's as it decodes it. Like viewers, ignore a damaged tag."""
+def _dot_size(image: Image.Image) -> tuple[float, float] | None:
+    """ITK takes a TIFF's dots per inch for its spacing. They measure nothing, but a stack's mask must match them."""
+    across, down = map(float, image.info.get("dpi", (0, 0)))
+    is_stated = _tiff_tag(image, ExifTags.Base.XResolution) and across > 0 and down > 0
+    return (25.4 / down, 25.4 / across) if is_stated else None
+
+
+def _exif_orientation(image: Image.Image) -> Any:
+    """The tag of a decoded picture, if it has one. Like viewers, ignore a damaged one."""
     try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        return image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):
-        return 1
-    return int(orientation) if orientation in _TURNS else 1
+        return None
 
 
 def _decode(image: Image.Image, path: Path, page: int, as_mask: bool) -> np.ndarray:

@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from monai_fss.data.formats import Format, format_by_content
+from monai_fss.data.formats import Format, format_by_content, header_of
 from monai_fss.data.frames import Extent, Frames
 from monai_fss.data.geometry import Geometry
-from monai_fss.data.guards import UnusableError, check_size, naming
+from monai_fss.data.guards import UnusableError, check_resized, check_size, naming
 from monai_fss.data.intensity import display_map
+from monai_fss.data.nifti import read_nifti
 from monai_fss.data.pictures import read_picture
 from monai_fss.data.sources import PathLike, Source, as_source
-from monai_fss.data.volumes import read_nifti, read_nrrd
+from monai_fss.data.volumes import read_metaimage, read_nrrd
 from monai_fss.errors import InputError
 
 
@@ -30,7 +31,7 @@ class Scan:
 
 
 def read_image(source: Source | PathLike, size: int | None = None) -> Scan:
-    """Read a photograph, a DICOM file or series, or a NIfTI or NRRD volume, whatever its suffix says.
+    """Read a photograph, a DICOM file or series, or a volume, whatever its suffix says.
 
     Args:
         source: a file, the folder of one DICOM series, or a source from `find_images`.
@@ -77,7 +78,11 @@ def format_of(source: Source) -> Format:
     if format is None:
         if not source.files[0].stat().st_size:
             raise UnusableError("is empty")
-        raise UnusableError("is not a PNG, JPEG, BMP, TIFF, WebP, GIF, DICOM, NIfTI or NRRD file, or is cut off")
+        if header := header_of(source.files[0]):
+            raise UnusableError(f"holds only the voxels of {header.name}: give that file")
+        raise UnusableError(
+            "is not a PNG, JPEG, BMP, TIFF, WebP, GIF, DICOM, NIfTI, Analyze, NRRD or MetaImage file, or is cut off"
+        )
     return format
 
 
@@ -92,11 +97,13 @@ def read_frames(source: Source, size: int | None = None) -> Frames:
         raise UnusableError("are several files, but not a DICOM series")
     if format is Format.PICTURE:
         return read_picture(source.files[0], size)
-    return (read_nifti if format is Format.NIFTI else read_nrrd)(source.files[0])
+    return {Format.NIFTI: read_nifti, Format.NRRD: read_nrrd, Format.METAIMAGE: read_metaimage}[format](source.files[0])
 
 
 def _to_scan(frames: Frames, size: int | None) -> Scan:
     frames = replace(frames, values=_without_alpha(frames.values))
+    check_size(*frames.geometry.shape)  # A DICOM series too may be cut across its stored slices.
+    check_resized(frames.geometry.shape[0], size or 1, frames.values.shape[-1])
     to_levels = display_map(frames)
     slices = frames.geometry.upright(frames.values)
     pixels = np.empty((len(slices), size, size, slices.shape[-1]) if size else slices.shape, np.uint8)

@@ -1,94 +1,85 @@
-"""NIfTI and NRRD files."""
+"""NRRD and MetaImage files, and what their readers share with NIfTI's."""
 
-import gzip
+import bz2
+import io
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 
-from monai_fss.data.frames import Frames, rescale
+from monai_fss.data.formats import detached_files, text_fields
+from monai_fss.data.frames import Frames
 from monai_fss.data.geometry import LPS_TO_RAS, Geometry
 from monai_fss.data.guards import UnusableError, check_size
-from monai_fss.data.nifti_header import copied_fields, is_itks, millimetres_per_unit
+from monai_fss.data.itk_geometry import itk_placement, open_with_itk
+from monai_fss.data.units import millimetres
 
-# Left in the description of a series' mask, so that it can later be compared with one PNG for each slice.
-NAMES_RISE, NAMES_FALL = b"DICOM file names rise with k", b"DICOM file names fall with k"
+INFLATES = "is damaged: it inflates past the size that its header declares"
+_CUT_OFF = "is cut off: it has fewer voxels than its header declares"
+_ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 _NRRD_SPACES = {
-    **dict.fromkeys(("right-anterior-superior", "ras"), (1, 1, 1, 1)),
-    **dict.fromkeys(("left-anterior-superior", "las"), (-1, 1, 1, 1)),
+    **dict.fromkeys(("right-anterior-superior", "ras", "right-anterior-superior-time", "rast"), (1, 1, 1, 1)),
+    **dict.fromkeys(("left-anterior-superior", "las", "left-anterior-superior-time", "last"), (-1, 1, 1, 1)),
 }
+_NRRD_DATA_FILE = {"data file", "datafile"}
+_NRRD_GRID_KINDS = ("domain", "space", "time", "???", "none")
 _NRRD_COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color", "vector")
 
 
-def read_nifti(path: Path) -> Frames:
-    import nibabel
-
-    with path.open("rb") as file:
-        is_zipped = file.read(2) == b"\x1f\x8b"
-        file.seek(0)
-        stream: Any = gzip.GzipFile(fileobj=file) if is_zipped else file
-        version = nibabel.Nifti2Image if stream.read(8)[4:7] == b"n+2" else nibabel.Nifti1Image
-        stream.seek(0)
-        header = version.header_class(stream.read(version.header_class.sizeof_hdr), check=False)
-        stream.seek(0)
-        image: Any = version.from_file_map({"image": nibabel.FileHolder(fileobj=stream)}, mmap=False)
-        # ITK saves a colour picture as a vector along the fifth axis.
-        is_colour = image.shape[3:] in ((1, 3), (1, 4)) and image.get_data_dtype() == np.uint8
-        shape = _checked_shape(image.shape[:3] if is_colour else image.shape)
-        stored = image.dataobj.get_unscaled()
-        stream.read(1)  # Only at its end does gzip check the data against its checksum.
-    if stored.dtype.names:
-        stored = structured_to_unstructured(stored)
-    else:
-        stored = rescale(stored, float(image.dataobj.slope), float(image.dataobj.inter))
-    rising = tuple(range(shape[2]))
-    fields = copied_fields(header, _checked_affine(image.affine), shape)
-    geometry = Geometry(
-        shape[::-1],
-        is_volume=True,
-        placement=_checked_affine(image.affine),
-        millimetres_per_unit=millimetres_per_unit(fields),
-        is_2d=len(image.shape) == 2,
-        nifti_header=fields,
-        follows_itk=is_itks(header),
-        slices_by_name={NAMES_RISE: rising, NAMES_FALL: rising[::-1]}.get(image.header["descrip"].item(), ()),
-    )
-    return _frames(stored, geometry)
-
-
-def read_nrrd_header(file: BinaryIO) -> dict[str, Any]:
-    """The header of an NRRD file that holds its own voxels."""
-    import nrrd
-
-    header = nrrd.read_header(file)
-    if header.keys() & {"data file", "datafile"}:  # It could name any file, and a change there would go unseen.
-        raise UnusableError("keeps its voxels in another file: save it as one .nrrd")
-    return header
-
-
 def read_nrrd(path: Path) -> Frames:
+    with path.open("rb") as file:
+        detached = detached_files(path)
+        header = read_nrrd_header(file, may_detach=bool(detached))
+        sizes = header["sizes"].tolist()
+        kinds = [kind.lower() for kind in header.get("kinds", ["none"] * len(sizes))]
+        is_placed = ~np.isnan(header.get("space directions", np.zeros((len(sizes), 1)))).any(axis=1)
+        grid = [axis for axis, kind in enumerate(kinds) if kind in _NRRD_GRID_KINDS and is_placed[axis]]
+        if len(grid) == 2 and "time" in kinds and kinds.index("time") not in grid:  # a cine
+            grid.append(kinds.index("time"))
+        others = [axis for axis in range(len(sizes)) if axis not in grid]
+        count = math.prod(sizes[axis] for axis in others)
+        if count > 1 and not (count in (3, 4) and len(others) == 1 and kinds[others[0]] in _NRRD_COLOUR_KINDS):
+            raise UnusableError(f"holds {count} volumes (channels, time points or layers): save one to a file")
+        affine = _nrrd_affine(header, [axis for axis in grid if is_placed[axis]])
+        geometry = volume_geometry([sizes[axis] for axis in grid], affine, _nrrd_units(header, grid, affine))
+        with detached[0].open("rb") if detached else file as voxel_file:
+            return as_frames(read_nrrd_voxels(header, voxel_file).transpose(*grid, *others), geometry)
+
+
+def read_nrrd_header(file: BinaryIO, may_detach: bool = False) -> dict[str, Any]:
+    """The header of an NRRD file, which is left at its voxels."""
     import nrrd
 
-    with path.open("rb") as file:
-        header = read_nrrd_header(file)
-        sizes, kinds = header["sizes"].tolist(), header.get("kinds", ["domain"])
-        first_is_not_spatial = kinds[0].lower() not in ("domain", "space", "???", "none") and len(sizes) > 2
-        is_colour = kinds[0].lower() in _NRRD_COLOUR_KINDS and sizes[0] in (3, 4)
-        spatial = slice(int(first_is_not_spatial), None)
-        if first_is_not_spatial and not is_colour and sizes[0] > 1:
-            raise UnusableError(f"holds {sizes[0]} volumes or layers of overlapping segments: save one to a file")
-        shape = _checked_shape(tuple(sizes[spatial]))
-        stored = nrrd.read_data(header, file)
-    if first_is_not_spatial:
-        stored = np.moveaxis(stored, 0, -1)
-    return _frames(stored, Geometry(shape[::-1], True, _checked_affine(_nrrd_affine(header, spatial))))
+    header = nrrd.read_header(line.decode(errors="replace") for line in file)  # pynrrd would make "m" of "µm".
+    if header.keys() & _NRRD_DATA_FILE and not may_detach:
+        raise UnusableError("keeps its voxels in another file, but is not named .nhdr")
+    return {key: value for key, value in header.items() if key not in _NRRD_DATA_FILE}  # pynrrd would open any file.
 
 
-def _nrrd_affine(header: dict[str, Any], spatial: slice) -> np.ndarray:
+def read_nrrd_voxels(header: dict[str, Any], file: BinaryIO) -> np.ndarray:
+    """pynrrd's `read_data`, except that it inflates no more than the header declares."""
+    import nrrd
+
+    if header["encoding"] not in ("gzip", "gz", "bzip2", "bz2"):
+        return nrrd.read_data(header, file)
+    one_voxel = {key: header[key] for key in ("type", "endian") if key in header}
+    one_voxel |= {"dimension": 1, "sizes": np.ones(1, int), "encoding": "raw"}
+    dtype = nrrd.read_data(one_voxel, io.BytesIO(bytes(8))).dtype
+    if any(header.get(key, 0) > 0 for key in ("line skip", "lineskip", "byte skip", "byteskip")):
+        raise UnusableError("skips a part of its compressed data: save it as one .nrrd")
+    inflater = bz2.BZ2Decompressor() if header["encoding"].startswith("b") else zlib.decompressobj(_ZLIB_OR_GZIP)
+    content = _inflate(file, inflater, math.prod(header["sizes"].tolist()) * dtype.itemsize)
+    return np.frombuffer(content, dtype).reshape(header["sizes"], order="F")
+
+
+def _nrrd_affine(header: dict[str, Any], spatial: slice | list[int]) -> np.ndarray:
     affine = np.eye(4)
     if "space directions" in header:
-        directions = np.asarray(header["space directions"], float)[spatial][:3]
+        directions = np.asarray(header["space directions"], float)[spatial][:3, :3]
         affine[: directions.shape[1], : len(directions)] = directions.T
         if directions.shape == (2, 3):
             normal = np.cross(*directions)
@@ -96,18 +87,94 @@ def _nrrd_affine(header: dict[str, Any], spatial: slice) -> np.ndarray:
     elif "spacings" in header:
         spacings = np.nan_to_num(header["spacings"][spatial][:3], nan=1.0)
         affine[: len(spacings), : len(spacings)] = np.diag(spacings)
-    origin = header.get("space origin", ())[:3]
-    affine[: len(origin), 3] = origin
+    origin = header.get("space origin")
+    if origin is None and (edges := header.get("axis mins", header.get("axismins"))) is not None:
+        is_cell = np.array(header.get("centerings", ["cell"] * len(edges)))[spatial][:3] != "node"
+        origin = np.nan_to_num(edges[spatial][:3] + is_cell * affine.diagonal()[: len(is_cell)] / 2)
+    if origin is not None:
+        affine[: len(origin[:3]), 3] = origin[:3]
     signs = _NRRD_SPACES.get(header.get("space", "").lower())
     return (np.diag(signs) if signs else LPS_TO_RAS) @ affine
 
 
-def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    if (volumes := int(np.prod(shape[3:]))) != 1:
+def _nrrd_units(header: dict[str, Any], grid: list[int], affine: np.ndarray) -> list[float]:
+    """As `volume_geometry` takes them. Where a length has no unit, it is in millimetres."""
+    if "space directions" in header:
+        steps, lengths = affine[:3, :3], np.linalg.norm(header["space directions"], axis=1)
+        space = [millimetres(unit or "mm") for unit in (*header.get("space units", ()), "", "", "")[:3]]
+        units = np.linalg.norm(steps.T * space, axis=1) / np.linalg.norm(steps, axis=0)
+    else:
+        lengths = header.get("spacings", np.full(header["dimension"], np.nan))
+        units = np.array([millimetres(unit or "mm") for unit in header.get("units", [""] * len(lengths))])[grid]
+    kinds = header.get("kinds", [""] * len(lengths))
+    return [
+        0.0 if np.isnan(lengths[axis]) or kinds[axis] == "time" else float(unit)
+        for axis, unit in zip(grid, units, strict=False)
+    ]
+
+
+def read_metaimage(path: Path) -> Frames:
+    """ITK reads the header. It would not notice damage to compressed voxels, and would open any file for them."""
+    import SimpleITK
+
+    with path.open("rb") as file:
+        fields, detached = text_fields(file), detached_files(path)
+        start = 0 if detached else file.tell()
+    if not {"NDims", "DimSize", "ElementType", "ElementDataFile"} <= fields.keys():
+        raise UnusableError("is damaged or cut off: its MetaImage header is not whole")
+    if not detached and fields["ElementDataFile"].upper() != "LOCAL":
+        raise UnusableError("keeps its voxels in another file, but is not named .mhd")
+    with open_with_itk(path, "MetaImageIO") as reader:
+        shape, affine, channels = reader.GetSize(), itk_placement(reader), reader.GetNumberOfComponents()
+        dtype = SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID())).dtype
+    if channels not in (1, 3, 4):
+        raise UnusableError(f"holds {channels} volumes (channels): save one to a file")
+    has_spacing = fields.keys() & {"ElementSpacing", "ElementSize"}
+    unit = millimetres(fields.get("DistanceUnits", "").strip("?") or "mm") if has_spacing else 0.0
+    geometry = volume_geometry(shape, affine, [unit] * 3)
+    flags = {key: value[:1] in ("T", "t", "1") for key, value in fields.items()}
+    if not flags.get("BinaryData", True):
+        raise UnusableError("holds its voxels as text: save it in binary")
+    dtype = dtype.newbyteorder(">" if flags.get("BinaryDataByteOrderMSB", flags.get("ElementByteOrderMSB")) else "<")
+    size, skip = math.prod(shape) * channels * dtype.itemsize, int(fields.get("HeaderSize", 0))
+    with (voxel_file := detached[0] if detached else path).open("rb") as file:
+        end = voxel_file.stat().st_size
+        start = end - size if skip < 0 and not flags.get("CompressedData") else max(skip, 0) or start
+        if not flags.get("CompressedData") and not 0 <= start <= end - size:
+            raise UnusableError(_CUT_OFF)
+        file.seek(start)
+        if flags.get("CompressedData"):
+            stored = np.frombuffer(_inflate(file, zlib.decompressobj(_ZLIB_OR_GZIP), size), dtype)
+        else:
+            stored = np.fromfile(file, dtype, size // dtype.itemsize)
+    return as_frames(np.moveaxis(stored.reshape(channels, *shape, order="F"), 0, -1), geometry)
+
+
+def volume_geometry(shape: Sequence[int], affine: np.ndarray, units: Sequence[float]) -> Geometry:
+    """The geometry that a header declares, if it is within the limits.
+
+    Args:
+        shape: columns, rows and frames.
+        affine: the RAS matrix.
+        units: for each axis, the millimetres in one unit of `affine`; 0 if the file gives no length.
+    """
+    if (volumes := math.prod(shape[3:])) != 1:
         raise UnusableError(f"holds {volumes} volumes (time points or channels): save one to a file")
     columns, rows, frames = (int(length) for length in (*shape, 1, 1)[:3])
-    check_size(*sorted((frames, rows, columns)))
-    return columns, rows, frames
+    geometry = Geometry((frames, rows, columns), True, _checked_affine(affine), is_2d=len(shape) == 2)
+    if not np.allclose(units, 1):
+        steps = np.linalg.norm(affine[:3, :3], axis=0)
+        across, down, between = (steps * (*units, 0, 0)[:3]).tolist()
+        geometry = replace(geometry, voxel_size=(between, down, across))
+    check_size(*geometry.shape)  # These are the slices that the network gets, whichever axis they lie across.
+    return geometry
+
+
+def as_frames(stored: np.ndarray, geometry: Geometry) -> Frames:
+    """From (columns, rows, frames, channels), where axes of length 1 may be missing."""
+    if stored.dtype.kind == "c":
+        raise UnusableError("holds complex numbers: save their magnitude")
+    return Frames(stored.reshape(*geometry.stored_shape[::-1], -1).transpose(2, 1, 0, 3), geometry)
 
 
 def _checked_affine(affine: np.ndarray) -> np.ndarray:
@@ -116,7 +183,10 @@ def _checked_affine(affine: np.ndarray) -> np.ndarray:
     return affine
 
 
-def _frames(stored: np.ndarray, geometry: Geometry) -> Frames:
-    if stored.dtype.kind == "c":
-        raise UnusableError("holds complex numbers: save their magnitude")
-    return Frames(stored.reshape(*geometry.stored_shape[::-1], -1).transpose(2, 1, 0, 3), geometry)
+def _inflate(file: BinaryIO, inflater: Any, size: int) -> bytearray:
+    content = inflater.decompress(file.read(), size + 1)
+    if len(content) > size:
+        raise UnusableError(INFLATES)
+    if len(content) < size or not inflater.eof:
+        raise UnusableError(_CUT_OFF)
+    return bytearray(content)

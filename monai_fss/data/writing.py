@@ -1,34 +1,37 @@
 """Naming masks, and writing them as PNG, NIfTI or DICOM SEG."""
 
-import struct
+import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from isal import igzip, isal_zlib
+from isal import igzip
+from PIL import Image, PngImagePlugin
 
 from monai_fss.data.atomic import atomic_write
 from monai_fss.data.formats import stem
 from monai_fss.data.geometry import Geometry
-from monai_fss.data.nifti_header import fields_for, with_fields
+from monai_fss.data.nifti import NAMES_FALL, NAMES_RISE
+from monai_fss.data.nifti_header import ROUNDING, fields_for, with_fields
+from monai_fss.data.pictures import UPRIGHT, turn_upright
 from monai_fss.data.sources import PathLike, Source
-from monai_fss.data.volumes import NAMES_FALL, NAMES_RISE
 from monai_fss.errors import InputError
 
 MASK_SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "dicom-seg": ".dcm"}
 
 
 def mask_names(sources: Sequence[Source], format: str | None = None) -> dict[Source, str]:
-    """The relative path of each source's mask: its own, with the format's suffix. A volume's is never a PNG.
+    """The relative path of each source's mask: its own, with the format's suffix.
 
+    A volume's is never a PNG. By default it is NIfTI, or DICOM SEG where NIfTI cannot hold the series.
     Sources with equal stems, in any letter case, keep their whole names: ``a.jpg.png`` and ``a.bmp.png``.
     """
-    suffix = MASK_SUFFIXES[_checked(format or "png")]
+    format = _checked(format or "png")
     uses = Counter(name.casefold() for source in sources for name in {source.name, stem(source.name)})
     return {
         source: (stem(source.name) if uses[stem(source.name).casefold()] == 1 else source.name)
-        + (MASK_SUFFIXES["nifti"] if source.is_volume and suffix == ".png" else suffix)
+        + MASK_SUFFIXES[_volume_format(source) if source.is_volume and format == "png" else format]
         for source in sources
     }
 
@@ -67,13 +70,12 @@ def write_mask(
             raise InputError(f"{path}: a PNG cannot hold {len(mask)} slices; use the nifti format")
         is_one_object = len(labels) == 1 if labels else peak == 1
         picture = geometry.to_source(mask).T[0]
-        content = _encode_png((picture != 0) * np.uint8(255) if is_one_object and peak != 255 else picture)
+        content = _encode_png((picture != 0) * np.uint8(255) if is_one_object and peak != 255 else picture, geometry)
     elif format == "nifti":
-        if not geometry.evenly_spaced:
-            raise InputError(
-                f"{geometry.dicom_files[0].parent}: slices are missing or unevenly spaced, "
-                "which NIfTI cannot hold; use the dicom-seg format"
-            )
+        if not geometry.evenly_spaced or (geometry.dicom_files and geometry.tilt > ROUNDING):
+            cause = "tilted" if geometry.evenly_spaced else "missing or unevenly spaced"
+            source = geometry.dicom_files[0].parent if geometry.dicom_files else path
+            raise InputError(f"{source}: slices are {cause}, which NIfTI cannot hold; use the dicom-seg format")
         content = _encode_nifti(mask, geometry)
         if not path.name.lower().endswith(".nii"):
             content = igzip.compress(content, 1, mtime=0)
@@ -83,6 +85,10 @@ def write_mask(
         content = encode_segmentation(mask, geometry, labels)
     with atomic_write(path) as temporary:
         temporary.write_bytes(content)
+
+
+def _volume_format(source: Source) -> str:
+    return "nifti" if source.is_regular else "dicom-seg"
 
 
 def _checked(format: str) -> str:
@@ -98,18 +104,18 @@ def _format_by_suffix(path: Path) -> str:
     raise InputError(f"{path}: a mask's name ends in .png, .nii.gz, .nii or .dcm")
 
 
-def _encode_png(picture: np.ndarray) -> bytes:
-    """A grey PNG. Pillow's search for each row's best filter gains nothing on a mask, and takes 20 times as long."""
-    height, width = picture.shape
-    rows = np.zeros((height, 1 + width * picture.itemsize), np.uint8)  # Each starts with its filter: 0, none.
-    rows[:, 1:] = np.ascontiguousarray(picture, picture.dtype.newbyteorder(">")).view(np.uint8)
-    chunks = (
-        b"IHDR" + struct.pack(">IIBBBBB", width, height, 8 * picture.itemsize, 0, 0, 0, 0),
-        b"IDAT" + isal_zlib.compress(rows.data, 1),
-        b"IEND",
-    )
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk)) for chunk in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+def _encode_png(picture: np.ndarray, geometry: Geometry) -> bytes:
+    """A grey PNG. Pillow's search for each row's best filter gains nothing on a mask, so it writes only comments."""
+    picture = np.ascontiguousarray(picture)
+    turned = turn_upright(picture[None], geometry.exif_orientation)[0]
+    if geometry.exif_orientation != 1 and turned.shape == picture.shape:
+        file, notes = io.BytesIO(), PngImagePlugin.PngInfo()
+        notes.add_text("Comment", UPRIGHT)
+        Image.fromarray(picture).save(file, "PNG", pnginfo=notes, compress_level=1)
+        return file.getvalue()
+    from imagecodecs import PNG, png_encode
+
+    return bytes(png_encode(picture, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.NONE))
 
 
 def _encode_nifti(mask: np.ndarray, geometry: Geometry) -> bytes:
@@ -117,4 +123,6 @@ def _encode_nifti(mask: np.ndarray, geometry: Geometry) -> bytes:
     image = with_fields(voxels[..., 0] if geometry.is_2d else voxels, fields_for(geometry))
     rising = tuple(range(geometry.stored_shape[0]))
     image.header["descrip"] = {rising: NAMES_RISE, rising[::-1]: NAMES_FALL}.get(geometry.slices_by_name, b"")
+    if geometry.exif_orientation != 1:
+        image.header["descrip"] = UPRIGHT
     return image.to_bytes()

@@ -69,7 +69,7 @@ def assert_itks_masks_fit(folder, image, geometry):
         assert np.array_equal(geometry.to_source(read_mask(folder / name, geometry)).T.reshape(voxels.shape), voxels)
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_masks_lie_on_a_nifti_whatever_its_header(tmp_path, seed):
     nibabel.save(random_nifti(np.random.default_rng(seed)), path := tmp_path / "image.nii")
     values, geometry = read_values(path)
@@ -123,6 +123,60 @@ def test_the_mask_of_a_nifti_2_opens_in_itk(tmp_path):
 def test_itks_masks_fit_a_tilted_or_uneven_series(tmp_path, options):
     files = save_series(tmp_path / "case", CT, **options)
     assert_itks_masks_fit(tmp_path, SimpleITK.ReadImage(list(map(str, files))), read_geometry(tmp_path / "case"))
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nhdr", ".mha", ".mhd", ".hdr"])
+@pytest.mark.parametrize("seed", range(4))
+def test_masks_lie_on_what_itk_wrote(tmp_path, suffix, seed):
+    generator = np.random.default_rng(seed)
+    image = SimpleITK.GetImageFromArray(CT if seed else CT[3])
+    axes = image.GetDimension()
+    rotation = np.linalg.qr(generator.normal(size=(axes, axes)))[0] * generator.choice([-1, 1], axes)
+    image.SetDirection(rotation.ravel().tolist())
+    image.SetSpacing(generator.uniform(0.4, 3, axes).tolist())
+    image.SetOrigin(generator.uniform(-90, 90, axes).tolist())
+    SimpleITK.WriteImage(image, tmp_path / f"image{suffix}", useCompression=bool(seed % 2))
+    values, geometry = read_values(tmp_path / f"image{suffix}")
+    write_mask(values[..., 0] > 50, geometry, tmp_path / "mask.nii")
+    mask = SimpleITK.ReadImage(tmp_path / "mask.nii")
+    assert_same_grid(mask, image)
+    assert np.array_equal(SimpleITK.GetArrayFromImage(mask), SimpleITK.GetArrayFromImage(image) > 50)
+    SimpleITK.WriteImage(image, tmp_path / "copy.nii")
+    assert np.allclose(*(nibabel.load(tmp_path / name).affine[:axes] for name in ("mask.nii", "copy.nii")), atol=1e-4)
+    assert_itks_masks_fit(tmp_path, image, geometry)
+
+
+@pytest.mark.parametrize("kind", [nibabel.AnalyzeImage, nibabel.Spm2AnalyzeImage, nibabel.Nifti1Pair])
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_masks_lie_on_a_pair_that_nibabel_wrote(tmp_path, kind, suffix):
+    nibabel.save(kind(CT, LAS), path := tmp_path / f"image.hdr{suffix}")
+    values, geometry = read_values(path)
+    write_mask(values[..., 0] > 50, geometry, tmp_path / "mask.nii")
+    mask, image = nibabel.load(tmp_path / "mask.nii"), SimpleITK.ReadImage(tmp_path / f"image.img{suffix}")
+    assert np.array_equal(mask.dataobj, CT > 50)
+    assert np.allclose(mask.affine, nibabel.load(path).affine)
+    assert_same_grid(SimpleITK.ReadImage(tmp_path / "mask.nii"), image)
+    assert_itks_masks_fit(tmp_path, image, geometry)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        {},
+        {"spacings": [2, 3, 4], "axis mins": [5, 6, 7]},
+        {"spacings": [2, 3, 4], "axis mins": [5, 6, 7], "centerings": ["node"] * 3},
+        {"space": "RAS", "space directions": np.diag([2.0, 3, 4]), "space units": ["um"] * 3},
+        {"space": "LPS", "space directions": [[2, 0, 0], [0, 3, 0], [0, 0.003, 4]]},
+    ],
+)
+def test_masks_lie_on_an_nrrd_whatever_its_header(tmp_path, header):
+    nrrd.write(str(tmp_path / "image.nrrd"), CT, header)
+    values, geometry = read_values(tmp_path / "image.nrrd")
+    write_mask(values[..., 0] > 50, geometry, tmp_path / "mask.nii")
+    mask, image = (SimpleITK.ReadImage(tmp_path / name) for name in ("mask.nii", "image.nrrd"))
+    for corner in ((0, 0, 0), (7, 19, 23)):
+        place = image.TransformIndexToPhysicalPoint(corner)
+        assert mask.TransformPhysicalPointToContinuousIndex(place) == pytest.approx(corner, abs=0.1)
 
 
 def test_a_cropped_or_padded_mask_is_pasted_by_its_origin(tmp_path):

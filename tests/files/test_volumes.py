@@ -9,7 +9,7 @@ import pytest
 import SimpleITK
 from pydicom import Dataset, uid
 
-from monai_fss.data import find_images, read_image, read_mask, read_values, write_mask
+from monai_fss.data import find_images, mask_names, read_image, read_mask, read_values, write_mask
 from monai_fss.errors import InputError
 from tests.files.builders import AXIAL, SAGITTAL, ct_volume, dataset, photograph, save_dicom, save_nifti, save_series
 
@@ -70,19 +70,27 @@ def test_the_mask_of_a_series_lies_on_it_in_itk(tmp_path, cosines):
         assert getattr(mask, measure)() == pytest.approx(getattr(series, measure)(), abs=1e-3)
 
 
-def test_a_tilted_gantry_is_kept_as_shear(tmp_path):
-    files = save_series(tmp_path / "case", CT, tilt=0.3)
-    geometry = read_image(tmp_path / "case").geometry
-    write_mask(CT > 40, geometry, tmp_path / "mask.nii.gz")
-    last = nibabel.load(tmp_path / "mask.nii.gz").affine @ [0, 0, 7, 1]
-    assert last[:3] * [-1, -1, 1] == pytest.approx(list(pydicom.dcmread(files[-1]).ImagePositionPatient), abs=1e-3)
+@pytest.mark.parametrize(
+    ("options", "cause"), [({"tilt": 0.3}, "tilted"), ({"heights": [0, 1, 2, 4, 5, 6, 7, 8]}, "missing or unevenly")]
+)
+def test_a_series_that_nifti_cannot_hold_gets_a_dicom_seg(tmp_path, options, cause):
+    save_series(tmp_path / "images/case", CT, **options)
+    save_series(tmp_path / "images/plain", CT)
+    sources = find_images(tmp_path / "images").sources
+    assert list(mask_names(sources).values()) == ["case.dcm", "plain.nii.gz"]
+    geometry = read_image(sources[0]).geometry
+    write_mask(CT > 40, geometry, tmp_path / "case.dcm", "png")
+    assert np.array_equal(read_mask(tmp_path / "case.dcm", geometry), CT > 40)
+    with pytest.raises(InputError, match=f"{cause}.* use the dicom-seg format"):
+        write_mask(CT > 40, geometry, tmp_path / mask_names(sources, "nifti")[sources[0]], "nifti")
 
 
-def test_a_missing_slice_is_never_closed_up_in_nifti(tmp_path):
-    save_series(tmp_path / "case", CT)[3].unlink()
-    scan = read_image(tmp_path / "case")
-    with pytest.raises(InputError, match="missing or unevenly spaced"):
-        write_mask(scan.pixels[..., 0] > 99, scan.geometry, tmp_path / "mask.nii.gz")
+def test_a_tilt_within_rounding_leaves_a_mask_that_itk_opens(tmp_path):
+    save_series(tmp_path / "case", CT, tilt=0.004)
+    write_mask(CT > 40, read_image(tmp_path / "case").geometry, tmp_path / "mask.nii.gz")
+    mask, series = SimpleITK.ReadImage(tmp_path / "mask.nii.gz"), itk_series(tmp_path / "case")
+    corner = series.TransformIndexToPhysicalPoint((23, 19, 7))
+    assert mask.TransformPhysicalPointToContinuousIndex(corner) == pytest.approx((23, 19, 7), abs=0.01)
 
 
 def test_a_damaged_slice_is_named(tmp_path):
@@ -210,12 +218,6 @@ def test_micrometres_are_kept_in_the_mask_and_converted_in_the_spacing(tmp_path)
     write_mask(np.zeros(geometry.shape, bool), geometry, tmp_path / "mask.nii")
     assert geometry.spacing == pytest.approx((0.02,) * 3)
     assert nibabel.load(tmp_path / "mask.nii").header.get_xyzt_units()[0] == "micron"
-
-
-def test_a_detached_nrrd_header_is_refused(tmp_path):
-    nrrd.write(str(tmp_path / "a.nhdr"), CT)
-    with pytest.raises(InputError, match="in another file"):
-        read_image(tmp_path / "a.nhdr")
 
 
 def test_two_scans_that_were_given_one_uid_are_not_interleaved(tmp_path):

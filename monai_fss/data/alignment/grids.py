@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monai_fss.data.alignment.rotation import settle_rotation
 from monai_fss.data.geometry import LPS_TO_RAS, Geometry, drift
 from monai_fss.data.guards import UnusableError
 from monai_fss.data.itk_geometry import itk_affine
-from monai_fss.data.pictures import turn_upright
 
 _AS_STORED = ((0, 1), (1, 1), (2, 1))
 _AS_SLICER_LOADS = ((0, 1), (1, 1), (2, -1))  # It reverses the slices of a left-handed volume.
@@ -34,12 +34,10 @@ def align(labels: np.ndarray, own: Geometry, like: Geometry) -> np.ndarray:
             raise UnusableError("does not lie on its image: their origin, spacing or orientation differ")
     elif own.placement is None and len(like.dicom_files) > 1 and labels.shape == like.stored_shape:
         raise UnusableError("is a stack with no positions, so the order of its slices in the series is unknown")
-    if labels.shape == like.stored_shape:
-        return labels
-    # Its size shows that it was drawn in a program that ignores the photograph's EXIF rotation.
-    if own.exif_orientation == 1 and turn_upright(labels, like.exif_orientation).shape == like.stored_shape:
-        return turn_upright(labels, like.exif_orientation)
-    raise UnusableError(f"is {_size(labels.shape)}, but its image is {_size(like.stored_shape)}")
+    labels = settle_rotation(labels, own, like)
+    if labels.shape != like.stored_shape:
+        raise UnusableError(f"is {_size(labels.shape)}, but its image is {_size(like.stored_shape)}")
+    return labels
 
 
 def _find_fit(own: Geometry, like: Geometry) -> _Fit | None:
