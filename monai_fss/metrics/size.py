@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.distance import pdist
 
-SIZES = ("area_px", "diameter_px", "area_mm2", "diameter_mm", "volume_mm3")
+SIZES = ("area_px", "diameter_px", "area_mm2", "diameter_mm", "volume_mm3", "volume_ml")
 _PIXEL_SIDES = np.array([[-0.5, 0], [0.5, 0], [0, -0.5], [0, 0.5]])
 
 
@@ -25,7 +25,7 @@ def measure(
 
     Args:
         mask: label values, (H, W) or (D, H, W).
-        spacing: millimetres between pixels along the mask's axes.
+        spacing: millimetres between pixels along the mask's axes. With H's and W's only, there is no volume.
         labels: mask value to name. With fewer than two, every value but 0 is the object.
 
     Returns:
@@ -45,13 +45,21 @@ def _sizes(slices: np.ndarray, spacing: Sequence[float] | None) -> tuple[float |
     outlines = [_convex_outline(plane) for plane, area in zip(slices, areas, strict=True) if area]
 
     def diameter(pixel: Sequence[float]) -> float:
-        return round(max((float(pdist(outline * pixel).max()) for outline in outlines), default=0.0), 3)
+        longest = max((float(pdist(outline * pixel).max()) for outline in outlines), default=0.0)
+        return round(longest, 3 if min(pixel) >= 0.01 else 9)  # A microscope's pixel may be under 0.001 mm.
 
     if spacing is None:
-        return max(areas), diameter((1, 1)), None, None, None
+        return max(areas), diameter((1, 1)), None, None, None, None
     pixel_area = float(spacing[-2] * spacing[-1])
-    volume = sum(areas) * pixel_area * float(spacing[0]) if len(slices) > 1 else None
-    return max(areas), diameter((1, 1)), max(areas) * pixel_area, diameter(spacing[-2:]), volume
+    volume = sum(areas) * pixel_area * float(spacing[0]) if len(slices) > 1 and len(spacing) == 3 else None
+    return (
+        max(areas),
+        diameter((1, 1)),
+        max(areas) * pixel_area,
+        diameter(spacing[-2:]),
+        volume,
+        volume and volume / 1000,
+    )
 
 
 def _convex_outline(plane: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from monai_fss.inference.support_lesson import Example
 
 _STATUS_ORDER = ("failed", "review", "ok")
-_UNITS = {"_px": " (px)", "_mm": " (mm)", "_mm2": " (mm²)", "_mm3": " (mm³)"}
+_UNITS = {"_px": " (px)", "_mm": " (mm)", "_mm2": " (mm²)", "_mm3": " (mm³)", "_ml": " (ml)"}
 
 
 def write_segment_report(

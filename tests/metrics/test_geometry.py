@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from skimage.draw import disk
 from skimage.measure import find_contours, regionprops
 
+from monai_fss.data import Geometry
 from monai_fss.metrics import compute_hd95, measure
 from monai_fss.metrics.size import size_columns
 
@@ -62,8 +63,18 @@ def test_size_of_each_label_in_a_volume():
     labels = {7: "liver", 9: "spleen"}
     sizes = measure(mask, (5, 2, 0.5), labels)
     assert list(sizes) == size_columns(labels)
-    assert list(sizes.values()) == pytest.approx([12, 10, 12, math.hypot(8, 1), 110, 0, 0, 0, 0, 0], abs=1e-3)
+    assert list(sizes.values()) == pytest.approx([12, 10, 12, math.hypot(8, 1), 110, 0.11, 0, 0, 0, 0, 0, 0], abs=1e-3)
 
 
 def test_size_without_spacing_has_no_millimetres():
-    assert list(measure(np.ones((1, 1, 1))).values()) == [1, 1, None, None, None]
+    assert list(measure(np.ones((1, 1, 1))).values()) == [1, 1, None, None, None, None]
+
+
+def test_a_cine_has_an_area_and_no_volume():
+    cine = Geometry((3, 1, 10), is_volume=True, pixel_spacing=(0.5, 0.2))
+    assert cine.spacing is None
+    assert list(measure(np.ones(cine.shape), cine.plane_spacing).values()) == pytest.approx([10, 10, 1, 2, None, None])
+
+
+def test_a_microscopes_diameter_is_not_rounded_away():
+    assert measure(np.ones((1, 7)), (0.0002, 0.0002))["diameter_mm"] == pytest.approx(0.0014)
