@@ -1,12 +1,13 @@
 """Which values of the true and the predicted masks are compared with each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from monai_fss.data.instances import Layout, are_instances, show_objects
 from monai_fss.errors import InputError
-from monai_fss.inference.support_labels import Values, default_name, is_binary
+from monai_fss.inference.support_labels import default_name, is_binary
 
 MAX_SCORED_LABELS = 255
 
@@ -35,36 +36,32 @@ class LabelPlan:
         return mask != 0 if self.merged[side] else mask == next(iter(self.labels))
 
 
-def mask_values(mask: np.ndarray) -> Values:
-    """The values of a mask, without 0."""
-    peak = mask.max()
-    if not peak:
-        return ()
-    if np.count_nonzero(mask) == np.count_nonzero(mask == peak):  # far quicker than sorting the pixels
-        return (int(peak),)
-    return tuple(np.unique(mask[mask != 0]).tolist())
+def mask_values(mask: np.ndarray) -> Layout:
+    """What `plan_labels` needs to know of a mask."""
+    return Layout.of(mask)
 
 
 def plan_labels(
-    seen: Sequence[set[Values]], methods: Sequence[str], picked: Mapping[int, str] | None
+    seen: Sequence[Collection[Layout]], methods: Sequence[str], picked: Mapping[int, str] | None
 ) -> tuple[LabelPlan, list[str]]:
     """Decide from whole folders, since one mask cannot tell a lone object from the only label that it shows.
 
     Args:
-        seen: for the truth and then each method, the sets of values that its masks hold.
+        seen: for the truth and then each method, the values of each of its masks.
         methods: their names.
         picked: the labels that the user asked for.
 
     Returns:
         The plan, and warnings on what was assumed.
     """
-    values = [sorted({value for mask in side for value in mask}) for side in seen]
-    lone = tuple(len(held) <= 1 or all(map(is_binary, side)) for held, side in zip(values, seen, strict=True))
+    values = [sorted({value for mask in side for value in mask.values}) for side in seen]
+    binary = [all(is_binary(mask.values) for mask in side) for side in seen]
+    lone = tuple(len(held) <= 1 or only_object for held, only_object in zip(values, binary, strict=True))
     true, predicted = values[0], list(zip(methods, values[1:], lone[1:], strict=True))
 
     if picked:
         absent = set(picked) - set(true)
-        if absent and not (len(picked) == 1 and all(map(is_binary, seen[0]))):
+        if absent and not (len(picked) == 1 and binary[0]):
             raise InputError(f"labels: no true mask has the value {min(absent)}; they have {_listed(true)}")
         plan = LabelPlan(picked, lone if len(picked) == 1 else (False,) * len(lone))
         return plan, [
@@ -78,6 +75,15 @@ def plan_labels(
         return f"The truth has the values {_listed(true)} and {method} has {_listed(held)}: {outcome}."
 
     together = "every value but 0 was scored as one object; --labels picks a value"
+    # Where the truth alone cannot tell, predictions can: a binary one, or one that counts further than the truth.
+    if are_instances(seen[0]) or (
+        show_objects(seen[0])
+        and any(
+            held and (is_lone or (show_objects(side) and held[-1] > true[-1]))
+            for (_, held, is_lone), side in zip(predicted, seen[1:], strict=True)
+        )
+    ):
+        return LabelPlan.one_object(len(methods)), [f"The true masks number their objects, so {together}."]
     if lone[0]:
         unlike = [(method, held) for method, held, is_lone in predicted if not is_lone]
     else:

@@ -3,10 +3,14 @@ import numpy as np
 import pytest
 import SimpleITK
 from PIL import Image, ImageFilter
+from scipy import ndimage
 
 from monai_fss.data import Geometry, read_geometry, read_mask, write_mask
+from monai_fss.data.guards import UnusableError
+from monai_fss.data.mask_values import label_values
 from monai_fss.errors import InputError
 from tests.files.builders import blob, ct_volume, exif, photograph, save, save_nifti, save_series
+from tests.files.numbered import nuclei, organs
 
 OBJECT = blob()
 WHITE = OBJECT * np.uint8(255)
@@ -41,7 +45,11 @@ BINARY_FORMS = {
     "ringing.jpg": lambda path: save(path, WHITE, quality=40),
     "ringing.webp": lambda path: save(path, WHITE, quality=60),
     "was jpeg.png": lambda path: Image.open(save(path, WHITE, format="JPEG", quality=90)).copy().save(path),
+    "was the best jpeg.png": lambda path: Image.open(save(path, WHITE, format="JPEG", quality=100)).copy().save(path),
     "probability.tif": lambda path: save(path, SOFT / np.float32(255)),
+    "probability to 255.tif": lambda path: save(path, ndimage.gaussian_filter(WHITE.astype(np.float32), 1)),
+    "percent.tif": lambda path: save(path, ndimage.gaussian_filter(OBJECT * np.float32(100), 1)),
+    "soft 16 bits.png": lambda path: save(path, SOFT * np.uint16(257)),
     "slicer.nii.gz": lambda path: save_nifti(path, OBJECT.T[..., None].astype(np.uint8), np.diag([-1, -1, 1, 1])),
     "slicer.seg.nrrd": lambda path: SimpleITK.WriteImage(SimpleITK.GetImageFromArray(WHITE[None]), path),
 }
@@ -66,6 +74,87 @@ def test_many_regions_are_labels_too(tmp_path):
     assert np.array_equal(read_mask(save(tmp_path / "a.png", stripes))[0], stripes)
     organs = np.kron(np.arange(120).reshape(4, 5, 6), np.ones((4, 4, 4))).astype(np.float32)
     assert len(np.unique(read_mask(save_nifti(tmp_path / "a.nii", organs, np.eye(4))))) == 120
+
+
+FREESURFER = [2, 3, 4, 10, 17, 18, 41, 42, 53, 54, 251, 252, 253, 254, 255]
+
+
+def thin(values, width):
+    lines = np.zeros((1, 40, 4 * len(values)), np.uint16)
+    for offset in range(width):
+        lines[0, 5:35, offset::4] = values
+    return lines
+
+
+def clicks():
+    points = np.zeros((1, 40, 40), np.uint16)
+    points[0, ::4, ::4] = np.arange(1, 101).reshape(10, 10)
+    return points
+
+
+LABEL_MAPS = {
+    **{f"{count} nuclei": nuclei(count) for count in (33, 100, 240, 255, 400)},
+    "nuclei with large numbers": nuclei(60) * 1000,
+    "nuclei in 3D": nuclei(250, shape=(32, 64, 64)),
+    "cells that touch": np.kron(np.arange(1, 251).reshape(1, 10, 25), np.ones((1, 3, 3), int)),
+    "numbered clicks": clicks(),
+    "lines": thin([17, 18, 53, 54], 1),
+    "lines with the corpus callosum": thin(FREESURFER, 1),
+    "thin cortex": thin([2, 3, 41, 1001, 1002, 2034, 2035], 2),
+    "lines across slices": thin([17, 18, 53, 54], 1).repeat(3, axis=0).swapaxes(0, 1),
+    "a brain": organs(FREESURFER),
+    "117 organs": organs(np.arange(1, 118)),
+    "one large value": thin([1001], 2),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int32, np.float32])
+@pytest.mark.parametrize("name", LABEL_MAPS)
+def test_no_label_is_taken_for_a_soft_edge(name, dtype):
+    assert np.array_equal(label_values(LABEL_MAPS[name].astype(dtype)[..., None]), LABEL_MAPS[name])
+
+
+@pytest.mark.parametrize("palette", [False, True])
+@pytest.mark.parametrize("count", [20, 40, 100, 255])
+def test_a_colour_for_each_object_keeps_every_object(tmp_path, count, palette):
+    (numbers,) = nuclei(count)
+    colours = np.random.default_rng(count).integers(1, 256, (256, 3), np.uint8)
+    colours[0] = 0
+    if palette:
+        save_palette(tmp_path / "a.png", numbers, colours)
+    else:
+        save(tmp_path / "a.png", colours[numbers])
+    (mask,) = read_mask(tmp_path / "a.png")
+    assert np.array_equal(mask > 0, numbers > 0)
+    assert len(np.unique(mask)) == count + 1
+
+
+@pytest.mark.parametrize("values", [(1, 2), (1, 4), (1, 100), (128, 255), (2, 255), (17, 53), (3, 2035)])
+def test_interpolated_labels_are_refused(tmp_path, values):
+    image = SimpleITK.GetImageFromArray(np.float32([0, *values])[TWO][None].repeat(3, axis=0))
+    moved = SimpleITK.Resample(image, SimpleITK.TranslationTransform(3, (0.3, 0.4, 0)), SimpleITK.sitkLinear)
+    SimpleITK.WriteImage(moved, tmp_path / "a.nii")
+    with pytest.raises(InputError, match="not whole numbers"):
+        read_mask(tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+@pytest.mark.parametrize("colours", [(0, 85, 255), (0, 128, 255), [(0, 0, 0), (255, 0, 0), (0, 255, 0)]])
+def test_blended_labels_are_refused(tmp_path, colours, name):
+    Image.fromarray(np.uint8(colours)[TWO]).resize((300, 200), Image.Resampling.BILINEAR).save(tmp_path / name)
+    with pytest.raises(InputError, match="several labels whose edges are blended"):
+        read_mask(tmp_path / name)
+
+
+def test_an_enlarged_probability_map_is_one_object():
+    blocks = np.kron(SOFT, np.ones((4, 4), np.uint8))
+    assert np.array_equal(label_values(blocks[None, ..., None])[0] > 0, blocks > 127)
+
+
+def test_values_that_are_known_to_be_labels_are_never_cut():
+    assert np.array_equal(label_values(SOFT[None, ..., None], are_labels=True)[0], SOFT)
+    with pytest.raises(UnusableError, match="not whole"):
+        label_values(SOFT[None, ..., None] / 2, are_labels=True)
 
 
 def test_colours_and_palettes_keep_their_labels_apart(tmp_path):
