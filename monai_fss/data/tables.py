@@ -5,17 +5,21 @@ import io
 import math
 import re
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from monai_fss.data.atomic import atomic_write
 from monai_fss.errors import InputError
 
 MAX_TABLE_BYTES = 200_000_000
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
 _WORKBOOK_SUFFIXES = {".xlsx", ".xls", ".ods", ".numbers"}
 # Apostrophes are part of the pattern so that escaping can be undone for a name that starts with one.
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
+
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*(?P<fraction>(?!\1)[.,]\d+)?")
+_LARGEST_DOUBTFUL = 20  # No picture is 20,000 pixels wide, so 30.125 is a fraction unless its table says otherwise.
 
 _END = "\0"  # read as a line after the file's last; an open quotation mark swallows it
 
@@ -96,6 +100,28 @@ def parse_number(text: str) -> float:
     return number
 
 
+def number_parser(cells: Iterable[str]) -> Callable[[str], float]:
+    """`parse_number` for one table, whose `cells` show whether ``1.240`` and ``1,240`` are fractions or thousands."""
+    numbers = [cell for cell in cells if re.fullmatch(r"[+-]?\d[\d.,'\u2019\s]*", cell)]
+    fractions = [match["fraction"] or "" if (match := _THOUSANDS.fullmatch(cell)) else cell for cell in numbers]
+    marks = {match[1] for cell in fractions if (match := re.fullmatch(r"[+-]?\d*([.,])\d+", cell))}
+    marks = marks or {mark for mark in ".," if all(mark in cell for cell in numbers)}  # three decimals throughout
+
+    def parse(text: str) -> float:
+        if not (match := _THOUSANDS.fullmatch(text)):
+            return parse_number(text)
+        mark = match[1]
+        if mark in ".," and not match["fraction"] and text.count(mark) == 1:
+            fraction = float(text.replace(",", "."))
+            if marks == {mark} or (not marks and mark == "." and fraction >= _LARGEST_DOUBTFUL):
+                return fraction
+            if len(marks) != 1:
+                raise InputError(f"{text!r} is ambiguous: write it as {text.replace(mark, '')}, or as {text}0")
+        return parse_number(text.replace(mark, ""))
+
+    return parse
+
+
 def _cell(value: object) -> object:
     if isinstance(value, float):
         return "" if math.isnan(value) else round(value, 6)
@@ -105,17 +131,18 @@ def _cell(value: object) -> object:
 
 
 def _read_text(path: Path) -> str:
-    from bs4.dammit import UnicodeDammit
+    from charset_normalizer import from_bytes
 
     if path.suffix.lower() in _WORKBOOK_SUFFIXES:
         raise InputError(f"{path}: a workbook cannot be read; save the sheet as CSV")
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path}: a table may have at most {MAX_TABLE_BYTES // 10**6} MB")
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+        readings = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
-    if text is None or "\0" in text:
+    best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # Nearly any bytes fit that.
+    if best is None or "\0" in (text := str(best)):
         raise InputError(f"{path}: not a text file that can be read; save it as CSV UTF-8")
     return text
 

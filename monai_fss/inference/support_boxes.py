@@ -4,15 +4,21 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
+from monai_fss.data.folder_names import fold_name
 from monai_fss.data.names import NameFinder
 from monai_fss.data.sources import Source
-from monai_fss.data.tables import parse_number, read_table
+from monai_fss.data.tables import column_key, number_parser, read_table
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import UNNAMED, parse_labels
 from monai_fss.inference.support_notes import some_of
 from monai_fss.inference.support_sample import Box
 
 _IMAGE_COLUMNS = ("image", "filename", "file", "imagename", "imageid", "path", "name")
+# The first that a table has counts, so names come before numbers.
+_LABEL_COLUMNS = (
+    *("label", "labelname", "labels", "classname", "categoryname", "class", "category", "classlabel", "objectclass"),
+    *("classes", "categories", "cls", "labelid", "classid", "categoryid", "classindex", "name"),
+)
 _CORNER_COLUMNS = (
     ("x0", "y0", "x1", "y1"),
     ("x1", "y1", "x2", "y2"),
@@ -25,15 +31,27 @@ _SIZE_COLUMNS = (("x", "y", "width", "height"), ("x", "y", "w", "h"), ("left", "
 def read_boxes(
     path: Path, images: Sequence[Source], labels: Mapping[int, str] | None = None
 ) -> tuple[dict[Source, list[Box]], dict[int, str]]:
-    """Return every image's boxes, and the names of the labels if a ``label`` column has several.
+    """Return every image's boxes, and the names of the labels if a ``label`` or ``class`` column has several.
 
     A row with a name and no numbers says that its image shows no object.
     """
-    rows = [{re.sub(r"[\W_]", "", column): cell for column, cell in row.items()} for row in read_table(path)]
-    if not rows:
+    table = read_table(path)
+    if not table:
         raise InputError(f"{path}: has no rows")
-    image_column, box_columns = _columns(path, rows[0])
-    values = _label_values({row.get("label", "") for row in rows if any(map(row.get, box_columns))}, labels or {})
+    headings = {re.sub(r"[\W_]", "", heading): heading for heading in table[0]}
+    image_column, box_columns = _columns(path, headings)
+    label_columns = [column for column in _LABEL_COLUMNS if column in headings and column != image_column]
+    label_column = next((column for column in label_columns if any(row[headings[column]] for row in table)), "")
+    used = {column: headings[column] for column in (image_column, *box_columns, label_column) if column}
+    # Asking for the columns by name refuses one that is there twice.
+    rows = [{column: row[name] for column, name in used.items()} for row in read_table(path, list(used.values()))]
+    parse_number = number_parser(row[column] for row in rows for column in box_columns)
+    names = {
+        _label_key(row.get(label_column, "")): row.get(label_column, "")
+        for row in reversed(rows)  # The first spelling stays.
+        if any(map(row.get, box_columns))
+    }
+    values = _label_values(set(names), labels or {})
     by_name = {image.name: image for image in images}
     finder = NameFinder(by_name)
     boxes: dict[Source, list[Box]] = {}
@@ -44,14 +62,14 @@ def read_boxes(
                 x0, y0, x1, y1 = (parse_number(row[column]) for column in box_columns)
                 if box_columns in _SIZE_COLUMNS:
                     x1, y1 = x0 + x1, y0 + y1
-                if (label := row.get("label", "")) not in values:
+                if (label := _label_key(row.get(label_column, ""))) not in values:
                     raise InputError("its label is empty")
                 of_image.append(Box(x0, y0, x1, y1, values[label]))
         except InputError as error:
             raise InputError(f"{path}, row of {row[image_column]!r}: {error}") from error
     if without := [image.name for image in images if image not in boxes]:
         raise InputError(f"{path}: has no row for {some_of(without)}; for no object, give a row with no numbers")
-    return boxes, {value: name for name, value in values.items() if value and not name.isdecimal()}
+    return boxes, {value: names[key] for key, value in values.items() if value and key != str(value)}
 
 
 def _columns(path: Path, header: Collection[str]) -> tuple[str, tuple[str, ...]]:
@@ -62,14 +80,20 @@ def _columns(path: Path, header: Collection[str]) -> tuple[str, tuple[str, ...]]
     return image, box
 
 
-def _label_values(cells: set[str], labels: Mapping[int, str]) -> dict[str, int]:
-    """Numbers are mask values. Names take their value from ``labels``, or else the next free one."""
-    if len(cells) < 2 and len(labels) < 2:
-        return dict.fromkeys(cells, UNNAMED)
-    names = sorted(cells - {""})
+def _label_key(cell: str) -> str:
+    """``Polyp`` is ``polyp``, and ``1.0``, as pandas writes a column with gaps, is ``1``."""
+    number = re.fullmatch(r"0*([0-9]+)(?:[.,]0+)?", cell)
+    return number[1] if number else fold_name(column_key(cell))
+
+
+def _label_values(keys: set[str], labels: Mapping[int, str]) -> dict[str, int]:
+    """Numbers are mask values, plus one if they count from 0. Names take theirs from ``labels``, or else a free one."""
+    if len(keys) < 2 and len(labels) < 2:
+        return dict.fromkeys(keys, UNNAMED)
+    names = sorted(keys - {""})
     if all(name.isdecimal() for name in names):
-        return {name: value for name in names for value in parse_labels(name) or ()}
-    known = {name: value for value, name in labels.items()}
+        return {name: value for name in names for value in parse_labels(int(name) + ("0" in names)) or ()}
+    known = {_label_key(name): value for value, name in labels.items()}
     first_free = max(labels, default=0) + 1
     return {name: known.get(name, first_free + index) for index, name in enumerate(names)}
 

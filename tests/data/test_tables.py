@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from monai_fss.data.tables import parse_number, read_table, write_table
+from monai_fss.data.tables import number_parser, parse_number, read_table, write_table
 from monai_fss.errors import InputError
 
 CLEAN = "image,site\na.png,Schädel\nb.png,pied é\nc.png,\n"
@@ -62,6 +62,44 @@ def test_a_bad_table_names_its_cause(tmp_path, name, content, cause):
 def test_doubtful_numbers_are_refused(text):
     with pytest.raises(InputError):
         parse_number(text)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("1.240;30,5;7", 1240),
+        ("1.240;1.300,25", 1240),
+        ("1.240,5;7", 1240.5),
+        ("1,240;30,5", 1.24),
+        ("1.240;30.5;7", 1.24),
+        ("1,240;30.5", 1240),
+        ("1,240.5;7", 1240.5),
+        ("1.240;310.000;;25.125", 1.24),
+        ("1,240;310,000", 1.24),
+        ("30.125;7", 30.125),
+        ("1\u202f240;7", 1240),
+        ("1'240.5;7", 1240.5),
+        ("1.240;7", None),
+        ("1,240;7", None),
+        ("1.240;2,5;3.5", None),
+    ],
+)
+def test_a_tables_other_numbers_tell_thousands_from_fractions(cells, expected):
+    cells = cells.split(";")
+    parse = number_parser(cells)
+    if expected is None:
+        with pytest.raises(InputError, match="ambiguous"):
+            parse(cells[0])
+    else:
+        assert parse(cells[0]) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("text", ["€", "ÉÈ ±", "µm²", "é", "œ\u2019Š"])
+@pytest.mark.parametrize("plain_rows", [0, 2000])
+def test_a_few_letters_are_enough_for_each_encoding(tmp_path, encoding, text, plain_rows):
+    (tmp_path / "t.csv").write_bytes(("image,site\n" + "a,b\n" * plain_rows + f"c,{text}\n").encode(encoding))
+    assert read_table(tmp_path / "t.csv")[-1] == {"image": "c", "site": text}
 
 
 def test_formulas_are_written_as_text_and_numbers_as_numbers(tmp_path):
