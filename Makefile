@@ -1,7 +1,9 @@
 # Each target installs what it needs into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --no-warn-conflicts --constraint constraints.txt
+# Prints the lines of a list in pyproject.toml's [project] table.
+LIST = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']$(1), sep='\n')"
 
 .PHONY: demo test lint label-install
 
@@ -26,12 +28,16 @@ label-install: .venv/label.done
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# highdicom asks for pyjpegls, which has no wheel for Python 3.14. imagecodecs does its job here, so it is left out there.
 .venv/core.done: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable .
+	$(INSTALL) --no-deps --editable . highdicom
+	$(call LIST,['dependencies']) | grep -v ^highdicom > .venv/core.txt
+	$(INSTALL) --requirement .venv/core.txt "pyjpegls; python_version < '3.14'"
 	touch $@
 
 .venv/dev.done: .venv/core.done
-	$(INSTALL) --editable ".[dev]"
+	$(call LIST,['optional-dependencies']['dev']) > .venv/dev.txt
+	$(INSTALL) --requirement .venv/dev.txt
 	touch $@
 
 .venv/label.done: .venv/core.done monai_fss/label/compat.py
