@@ -8,6 +8,7 @@ import numpy as np
 from monai_fss.data.geometry import Geometry
 
 Extent = tuple[float, float, float, float]
+Range = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Frames:
         inverted: whether low values are shown white.
         is_lossy: whether compression has changed the values, so that they cannot be labels.
         extent: for frames decoded at reduced size, the part of them (left, top, right, bottom) that the picture fills.
+        padding: ranges of values (lowest, highest), in rising order, that only fill what is outside the field of view.
+        is_hounsfield: whether the file says that its values are a CT's.
     """
 
     values: np.ndarray
@@ -30,6 +33,8 @@ class Frames:
     inverted: bool = False
     is_lossy: bool = False
     extent: Extent | None = None
+    padding: tuple[Range, ...] = ()
+    is_hounsfield: bool = False
 
 
 def rescale(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:

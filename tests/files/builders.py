@@ -4,6 +4,7 @@ import io
 
 import nibabel
 import numpy as np
+import pydicom
 from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
@@ -67,13 +68,48 @@ def dataset(pixels, photometric=None, sop_class=uid.SecondaryCaptureImageStorage
     return result
 
 
+def items(**attributes):
+    """A sequence of one item."""
+    (content := Dataset()).update(attributes)
+    return [content]
+
+
+def edit_dicom(path, **attributes):
+    """Set attributes of a saved file. None removes one."""
+    content = pydicom.dcmread(path)
+    for keyword, value in attributes.items():
+        content.pop(keyword, None) if value is None else setattr(content, keyword, value)
+    return save_dicom(path, content)
+
+
+def enhanced(volume, places, sop_class=uid.EnhancedMRImageStorage, groups=None, **attributes):
+    """A multi-frame file with each frame at one of `places`, and with further functional `groups` for each frame."""
+    return dataset(
+        volume,
+        sop_class=sop_class,
+        FrameOfReferenceUID="2.25.2",
+        SharedFunctionalGroupsSequence=items(
+            PlaneOrientationSequence=items(ImageOrientationPatient=list(AXIAL)),
+            PixelMeasuresSequence=items(PixelSpacing=[0.8, 0.7]),
+        ),
+        PerFrameFunctionalGroupsSequence=[
+            items(PlanePositionSequence=items(ImagePositionPatient=list(place)), **group)[0]
+            for place, group in zip(places, groups or [{}] * len(places), strict=True)
+        ],
+        **attributes,
+    )
+
+
+def with_stream(content, syntax, stream):
+    content.file_meta.TransferSyntaxUID = syntax
+    content.add_new("PixelData", "OB", encapsulate([stream]))
+    return content
+
+
 def jpeg_dataset(pixels, photometric="YBR_FULL_422", **options):
     stream = io.BytesIO()
     Image.fromarray(pixels).save(stream, "JPEG", **options)
-    result = dataset(pixels, PhotometricInterpretation=photometric)
-    result.file_meta.TransferSyntaxUID = uid.JPEGBaseline8Bit
-    result.add_new("PixelData", "OB", encapsulate([stream.getvalue()]))
-    return result
+    return with_stream(dataset(pixels, PhotometricInterpretation=photometric), uid.JPEGBaseline8Bit, stream.getvalue())
 
 
 def save_dicom(path, content):
