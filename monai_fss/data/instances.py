@@ -18,7 +18,7 @@ class Layout:
     Attributes:
         values: in order, without 0.
         has_objects: there are three or more, each is one connected component, and they are of similar size.
-        are_apart: those border on the background more than on each other.
+        are_apart: those hardly touch each other.
     """
 
     values: tuple[int, ...]
@@ -43,7 +43,7 @@ class Layout:
             return cls(values, is_volume)
         borders = mask[..., 1:] != mask[..., :-1]
         between = borders & (mask[..., 1:] != 0) & (mask[..., :-1] != 0)
-        return cls(values, is_volume, True, bool(2 * np.count_nonzero(between) < np.count_nonzero(borders)))
+        return cls(values, is_volume, True, bool(5 * np.count_nonzero(between) < np.count_nonzero(borders)))
 
     @property
     def counts_from_one(self) -> bool:
@@ -55,16 +55,23 @@ def _are_similar(sizes: np.ndarray) -> bool:
     return bool(sizes[sizes > 4 * np.median(sizes)].sum() < sizes.sum() / 2)
 
 
-def show_objects(masks: Iterable[Layout]) -> bool:
+def _show_objects(masks: Iterable[Layout], apart: bool = False) -> bool:
     """Whether most masks with several values hold similar objects. Vertebrae and teeth do too, and are classes."""
-    verdicts = [mask.has_objects for mask in masks if len(mask.values) > 2]
+    verdicts = [mask.has_objects and (mask.are_apart or not apart) for mask in masks if len(mask.values) > 2]
     return 2 * sum(verdicts) > len(verdicts)
+
+
+def may_be_instances(folder: Iterable[Layout]) -> bool:
+    """Whether the masks hold separate, similar objects, and are not all of the same few values, as two kidneys are."""
+    masks = [mask for mask in folder if mask.values]
+    recur = len(masks) > 1 and len({mask.values for mask in masks}) == 1 and len(masks[0].values) < _FEWEST_OBJECTS
+    return _show_objects(masks, apart=True) and not recur
 
 
 def are_instances(folder: Iterable[Layout]) -> bool:
     """Whether the values of these masks number objects of one class. Classes come back in mask after mask."""
     masks = [mask for mask in folder if mask.values not in ((), (255,))]
-    if not show_objects(masks):
+    if not _show_objects(masks):
         return False
     fullest = max(masks, key=lambda mask: len(mask.values))
     most, counts = len(fullest.values), [len(mask.values) for mask in masks]

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from monai_fss.data.folder_names import fold_name
 from monai_fss.data.formats import stem
 from monai_fss.data.pairing import bare_name
+from monai_fss.data.tables import column_key
 
 
 class NameFinder:
@@ -14,12 +14,12 @@ class NameFinder:
     def __init__(self, names: Iterable[str]) -> None:
         self._index: dict[str, dict[str, list[str]]] = defaultdict(dict)
         for name in names:
-            parts = fold_name(name).split("/")
+            parts = column_key(name).split("/")
             self._index[_key(parts[-1])][name] = parts
 
     def find(self, cell: str) -> list[str]:
         """Return the names that fit best, of those whose folders do not contradict the cell's."""
-        *folders, file = fold_name(cell).replace("\\", "/").removeprefix("./").split("/")
+        *folders, file = column_key(cell).replace("\\", "/").removeprefix("./").split("/")
 
         def fit(name: str, parts: list[str]) -> tuple[int, ...]:
             shared_folders = len(parts) if len(parts) <= 1 + len(folders) else 0

@@ -5,6 +5,7 @@ import io
 import math
 import re
 import statistics
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -80,7 +81,7 @@ def read_table(path: str | Path, required: Sequence[str] = ()) -> list[dict[str,
 
 def column_key(name: str) -> str:
     """The form of a column's name under which `read_table` returns it: lower case, single spaces."""
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def parse_number(text: str) -> float:

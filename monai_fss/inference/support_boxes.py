@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
-from monai_fss.data.folder_names import fold_name
 from monai_fss.data.names import NameFinder
 from monai_fss.data.sources import Source
 from monai_fss.data.tables import column_key, number_parser, read_table
@@ -83,7 +82,7 @@ def _columns(path: Path, header: Collection[str]) -> tuple[str, tuple[str, ...]]
 def _label_key(cell: str) -> str:
     """``Polyp`` is ``polyp``, and ``1.0``, as pandas writes a column with gaps, is ``1``."""
     number = re.fullmatch(r"0*([0-9]+)(?:[.,]0+)?", cell)
-    return number[1] if number else fold_name(column_key(cell))
+    return number[1] if number else column_key(cell).rstrip(".")
 
 
 def _label_values(keys: set[str], labels: Mapping[int, str]) -> dict[str, int]:

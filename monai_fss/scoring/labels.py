@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monai_fss.data.instances import Layout, are_instances, show_objects
+from monai_fss.data.instances import Layout, are_instances, may_be_instances
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import default_name, is_binary
 
@@ -77,9 +77,9 @@ def plan_labels(
     together = "every value but 0 was scored as one object; --labels picks a value"
     # Where the truth alone cannot tell, predictions can: a binary one, or one that counts further than the truth.
     if are_instances(seen[0]) or (
-        show_objects(seen[0])
+        may_be_instances(seen[0])
         and any(
-            held and (is_lone or (show_objects(side) and held[-1] > true[-1]))
+            held and (is_lone or (may_be_instances(side) and held[-1] > true[-1]))
             for (_, held, is_lone), side in zip(predicted, seen[1:], strict=True)
         )
     ):

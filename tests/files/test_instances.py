@@ -78,6 +78,11 @@ def test_organs_are_scored_apart(tmp_path):
     assert scored(tmp_path, [truth], [swapped]).means["dsc"] == pytest.approx(11 / 13)
 
 
+def test_chambers_of_one_size_stay_labels_against_a_binary_prediction(tmp_path):
+    heart = np.pad(np.kron([[[1, 2, 3, 4]]], np.ones((1, 9, 9), int)), ((0, 0), (2, 2), (2, 2)))
+    assert scored(tmp_path, [heart], [heart == 1]).means["dsc"] == pytest.approx(1 / 4)
+
+
 def test_labels_pick_one_of_the_numbers(tmp_path):
     truth = nuclei(40)
     assert scored(tmp_path, [truth], [truth == 7], labels="7").means["dsc"] == 1

@@ -26,7 +26,7 @@ def table(heading, *cells):
 
 @pytest.mark.parametrize("heading", ["label", "Class", "category", "class_name", "Label Name", "name"])
 def test_a_class_column_gives_labels_in_any_letter_case(read, heading):
-    boxes, names = read(table(heading, "Polyp", "snare  tip", "POLYP", "Snare tip"))
+    boxes, names = read(table(heading, "Polyp", "snare  tip", "POLYP.", "Snare\xa0tip"))
     assert ([box.value for box in boxes], names) == ([1, 2, 1, 2], {1: "Polyp", 2: "snare  tip"})
 
 
