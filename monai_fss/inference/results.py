@@ -118,11 +118,12 @@ class ResultFolder:
                 f"the image changed after {output / name} was corrected: "
                 f"move that away, or let --overwrite move it to {BACKUPS}/"
             )
-        slices = read_mask(output / name, like=item["geometry"])
-        notes = before | self._origin(task) | {"settings": before["settings"]}
+        labels = {int(value): text for value, text in before.get("labels", self._support.labels).items()}
+        slices = read_mask(output / name, like=item["geometry"], labels=labels)
+        notes = before | self._origin(task) | {"settings": before["settings"], "labels": labels}
         if name != task.mask:
             self._rewrite(name, slices, task, item, notes)
-        elif notes != self.ledger.notes(name):
+        else:
             self.ledger.annotate(name, notes)
         self._remove_others(task, earlier)
         status, message = "ok", "the corrected mask was kept"
@@ -161,14 +162,15 @@ class ResultFolder:
             if _suffix(name) == _suffix(task.mask):
                 shutil.copyfile(self.ledger.output / name, path)
             else:
-                labels = {int(value): text for value, text in notes.get("labels", self._support.labels).items()}
-                slices, labels = _with_labels(slices, labels)
+                slices, labels = _with_labels(slices, notes["labels"])
                 write_mask(slices, item["geometry"], path, self.format, labels)
 
     def _remove_others(self, task: Task, earlier: Mapping[str, Notes]) -> None:
         output = self.ledger.output
         for name in earlier.keys() - {task.mask}:
             path = output / name
+            if path.exists() and path.samefile(output / task.mask):  # a link, or a disk that ignores letter case
+                continue
             voxels = [file for file in data_files(path) if file.parent == path.parent] if path.exists() else []
             for file in (path, *voxels):
                 self.ledger.remove(file.relative_to(output).as_posix())

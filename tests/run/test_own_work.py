@@ -137,20 +137,40 @@ def test_a_correction_may_be_saved_under_another_suffix(segment, name, is_origin
     assert segment.backups(f"masks/{name}") == [first, second]
 
 
-def test_a_series_keeps_a_correction_saved_by_itk_when_a_second_series_arrives(segment):
+def test_a_correction_that_slicer_renumbered_keeps_its_labels(segment, tmp_path):
+    x, y, _ = np.indices((40, 32, 3))
+    labels = np.where(np.hypot(x - 12, y - 12) < 8, 3, 0) + np.where((x > 26) & (y > 18), 7, 0)
+    for folder, array in (("images", 100 * labels), ("masks", labels)):
+        (tmp_path / "support" / folder).mkdir(parents=True)
+        sitk.WriteImage(sitk.GetImageFromArray(array.T.astype(np.int16)), tmp_path / "support" / folder / "v.nii.gz")
+    segment.images = tmp_path / "support/images"
+    options = "--support", tmp_path / "support", "--labels", "3=disc,7=box"
+    assert segment(*options) == 0
+    drawn = sitk.GetImageFromArray(np.select([labels == 7, labels == 3], [1, 2]).T.astype(np.uint8))
+    for number, name in enumerate(("box", "disc")):
+        for key, value in {"ID": name, "Name": name, "LabelValue": number + 1, "Layer": 0}.items():
+            drawn.SetMetaData(f"Segment{number}_{key}", str(value))
+    sitk.WriteImage(drawn, segment.mask("v.seg.nrrd"))
+    assert segment(*options) == 0
+    assert segment.masks == ["v.nii.gz"]
+    assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(segment.mask("v.nii.gz"))), labels.T)
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".mhd"])
+def test_a_series_keeps_a_correction_saved_by_itk_when_a_second_series_arrives(segment, suffix):
     shutil.rmtree(segment.images)
     save_series(segment.images / "ct", ct_volume(), SeriesNumber=1)
     assert segment() == 0
     (path,) = segment.mask("").rglob("*.nii.gz")
     mask = sitk.ReadImage(path) * 0
     mask[2:7, 3:6, 1:3] = 1
-    sitk.WriteImage(mask, path.with_name(path.name.replace(".nii.gz", ".nrrd")))
+    sitk.WriteImage(mask, path.with_name(path.name.replace(".nii.gz", suffix)))
     save_series(segment.images / "ct", ct_volume(), names=[f"later_{n}.dcm" for n in range(8)], SeriesNumber=2)
     assert segment() == 0
     (row,) = (row for row in segment.rows.values() if not row["confidence"])
     kept = sitk.ReadImage(segment.output / row["mask"])
     assert np.array_equal(sitk.GetArrayFromImage(kept), 255 * sitk.GetArrayFromImage(mask))  # the label's value
-    assert len(list(segment.mask("").rglob("*.n*"))) == 2
+    assert len(list(segment.mask("").rglob("*.*"))) == 2
 
 
 @pytest.mark.parametrize(("is_first_gone", "options"), [(False, ()), (True, ("--format", "nifti"))])
@@ -212,3 +232,10 @@ def test_a_folder_with_version_1_records_keeps_its_correction(segment, samples, 
     assert segment("--format", format) == 0
     assert is_the_correction(segment) and len(segment.masks) == 3
     assert not segment.backups("results.csv")
+
+
+def test_the_summary_tells_of_a_seg_that_was_not_asked_for(segment):
+    save_series(segment.images / "ct", ct_volume(), heights=[0, 2, 4, 6, 10, 12, 14, 16])
+    assert segment() == 0
+    assert segment.rows["ct"]["mask"] == "masks/ct.dcm"
+    assert "which copies the patient's attributes: 1." in segment.printed
