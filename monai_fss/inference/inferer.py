@@ -1,6 +1,5 @@
 """The inferer: runs the network on a batch of pictures, or on the slices of a volume."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,7 +10,6 @@ from torch import Tensor
 from monai_fss.inference.options import one_of
 from monai_fss.inference.presets import PRESETS
 from monai_fss.inference.volume import follow_shape, smooth_across_slices, to_greys
-from monai_fss.inference.volume_skipping import PICTURE_SIZE, masks_agree, plain_slices
 from monai_fss.networks.segnet import FewShotSegNet, Prediction
 
 MASKS_AT_ONCE = 128  # the decoder's memory grows with images times labels
@@ -52,36 +50,21 @@ class FewShotInferer(Inferer):
 
     def _volume(self, volume: Tensor, network: FewShotSegNet) -> Prediction:
         slices = volume.permute(3, 0, 1, 2)  # (D, C, S, S)
-        greys = to_greys(slices, PICTURE_SIZE)
-        is_grey = slices.shape[1] == 1  # or a frame could differ by its hues alone
-        may_skip = is_grey and PRESETS[self.preset].skips_slices and network.encoder.fast
-        logits, likeness = self._slices(slices, plain_slices(greys) if may_skip else [], network)
-        greys = to_greys(greys[:, None], logits.shape[-1])  # another backbone has another grid
+        logits, likeness = self._slices(slices, network)
+        greys = to_greys(slices, logits.shape[-1])
         smooth_across_slices(logits, greys)
         if (shape := network.prototype.volume_shape) is not None and len(logits) > 1:
             follow_shape(logits, greys, shape)
         # Much of a scan may lie beyond what the supports cover, so its most alike slices speak for it.
         return Prediction(logits.permute(1, 2, 3, 0).to(volume.device), likeness.quantile(0.9))
 
-    def _slices(self, slices: Tensor, plain: list[int], network: FewShotSegNet) -> Prediction:
-        """Predict every slice, but let a ``plain`` one take its neighbours' mean where their masks agree."""
-        for part, prediction in self._in_batches(slices, sorted(set(range(len(slices))) - set(plain)), network):
-            if part[0] == 0:
+    def _slices(self, slices: Tensor, network: FewShotSegNet) -> Prediction:
+        """Predict a batch at a time, into one tensor on the CPU."""
+        step = default_batch_size(network)
+        for start in range(0, len(slices), step):
+            part = slice(start, start + step)
+            prediction = PRESETS[self.preset].predict(network, slices[part].contiguous())
+            if start == 0:
                 logits, likeness = (torch.empty(len(slices), *each.shape[1:]) for each in prediction)
             logits[part], likeness[part] = prediction
-        for index in plain:
-            logits[index], likeness[index] = ((each[index - 1] + each[index + 1]) / 2 for each in (logits, likeness))
-        changing = [index for index in plain if not masks_agree(logits[index - 1], logits[index + 1])]
-        for part, prediction in self._in_batches(slices, changing, network):
-            logits[part], likeness[part] = prediction
         return Prediction(logits, likeness)
-
-    def _in_batches(
-        self, slices: Tensor, indices: list[int], network: FewShotSegNet
-    ) -> Iterator[tuple[list[int], Prediction]]:
-        """Yield some of the indices at a time, with their slices' prediction on the CPU."""
-        step = default_batch_size(network)
-        for start in range(0, len(indices), step):
-            part = indices[start : start + step]
-            logits, likeness = PRESETS[self.preset].predict(network, slices[part].contiguous())
-            yield part, Prediction(logits.float().cpu(), likeness.float().cpu())

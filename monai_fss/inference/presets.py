@@ -25,11 +25,10 @@ _LOOKS = ((None, 8.0), (2.0, 0.0), (1.6, -8.0))
 
 @dataclass(frozen=True)
 class Preset:
-    """The size that images are read at, how the network is run on a batch, and whether plain slices are skipped."""
+    """The size that images are read at, and how the network is run on a batch."""
 
     size: int
     predict: Callable[[FewShotSegNet, Tensor], Prediction]
-    skips_slices: bool
 
 
 def _one_look(network: FewShotSegNet, images: Tensor) -> Prediction:
@@ -56,6 +55,6 @@ def _several_looks(network: FewShotSegNet, images: Tensor) -> Prediction:
 
 
 PRESETS = {
-    "default": Preset(INPUT_SIZE, _one_look, skips_slices=True),
-    "accurate": Preset(SUPPORT_SIZE, _several_looks, skips_slices=False),
+    "default": Preset(INPUT_SIZE, _one_look),
+    "accurate": Preset(SUPPORT_SIZE, _several_looks),
 }

@@ -51,8 +51,7 @@ class PyramidEncoder(nn.Module):
     Args:
         backbone: a timm model name.
         weights: a local copy of that model's weights. Without one they come from the Hugging Face hub, once.
-        fast: on a CPU with AVX2, run the default backbone at 224 px in int8. ``False`` keeps to fp32 and torch,
-            and makes the inferer look at every slice of a volume.
+        fast: on a CPU with AVX2, run the default backbone at 224 px in int8. ``False`` keeps to fp32 and torch.
 
     Attributes:
         fingerprint: changes with the backbone and with the content of its weights.
