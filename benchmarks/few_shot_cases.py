@@ -12,6 +12,7 @@ from monai_fss.training.finetune import finetune
 
 Rows = list[list[object]]
 SHOTS = 5
+WORST = (2, 3, 5, 10, 20, 40)
 
 
 def boxes(case: Case) -> dict:
@@ -79,6 +80,24 @@ def skin(runner: Runner, name: str) -> Rows:
     return rows
 
 
+def corrections(runner: Runner, name: str) -> Rows:
+    """The images that the built-in prototype does worst on are the support, with their true masks."""
+    cases = runner.read("ph2/PH2Dataset", "ph2/PH2Dataset") if name == "PH²" else runner.read_binary(name)
+
+    def scores(supports: list[Case]) -> np.ndarray:
+        runner.teach(supports)
+        return np.array([dsc(mask, case.mask) for case, mask in zip(cases, runner.segment(cases), strict=True)])
+
+    before = scores([])
+    worst = before.argsort()
+
+    def change(chosen: np.ndarray) -> float:
+        return np.delete(scores([cases[index] for index in chosen]) - before, chosen).mean()
+
+    singles = min(change(worst[place : place + 1]) for place in range(8))
+    return [[name, *(f"{each:+.4f}" for each in (singles, *(change(worst[:count]) for count in WORST)))]]
+
+
 def two_labels(runner: Runner, name: str) -> Rows:
     cases = runner.read(name)
     rows: Rows = []
@@ -114,6 +133,7 @@ TABLES: dict[str, tuple[Callable[[Runner, str], Rows], list[str], list[str]]] = 
         ["supports with a lesion", "with an empty mask", "normal images left empty", "DSC of the lesions"],
     ),
     "skin": (skin, ["PH²", "ISIC validation"], ["set", "supports", "built-in DSC", "mean change", "worst draw"]),
+    "corrections": (corrections, ["PH²", "ISIC validation"], ["set", "one of the worst 8, at worst", *map(str, WORST)]),
     "labels": (two_labels, ["wbc"], ["k", "nucleus", "cytoplasm"]),
     "finetune": (
         fine_tuning,

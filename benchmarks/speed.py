@@ -11,7 +11,6 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-import pydicom
 import torch
 
 from benchmarks import baselines
@@ -100,7 +99,6 @@ class Bench:
         yield "CT series of 10 slices, 512 px, with the built-in prototype, for each slice", self._over_folder(scans)
         liver = [(self.data / "chaos_ct" / "DICOM_anon", self.data / "chaos_ct" / "Ground")]
         yield "the same with a support", self._over_folder(scans, support=liver)
-        yield "the same slices there and back, 91 in one series", self._over_folder(self._long_ct(91), support=liver)
         support, *others = self._pairs("hippocampus")[:3]
         scans = self._copies(2, [image for image, _ in others])
         yield "MR volumes, two labels, for each slice", self._over_folder(scans, support=[support])
@@ -142,14 +140,6 @@ class Bench:
         folder = self._new()
         for index, file in enumerate(islice(cycle(files or self.pictures), count)):
             shutil.copyfile(file, folder / f"{index}_{file.name}")
-        return folder
-
-    def _long_ct(self, depth: int) -> Path:
-        files, folder = sorted((self.data / "chaos_ct" / "DICOM_anon").iterdir()), self._new()
-        for index, file in enumerate(islice(cycle(files + files[-2:0:-1]), depth)):
-            dataset = pydicom.dcmread(file)
-            dataset.ImagePositionPatient[2], dataset.SOPInstanceUID = 2 * index, pydicom.uid.generate_uid()
-            dataset.save_as(folder / f"{index}.dcm")
         return folder
 
     def _new(self) -> Path:

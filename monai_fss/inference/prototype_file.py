@@ -36,6 +36,7 @@ class SavedPrototype:
         decoder: the weights of a fine-tuned decoder, or nothing.
         unannotated: whether the spectral step found all its objects. Version 1 did not record that.
         built_in_weight: how many of its images the built-in prototype stands for; 0 in files from before release 0.3.
+        defers: whether the built-in prototype answers for the images that are more like its own.
     """
 
     sums: LabelledSums
@@ -44,12 +45,15 @@ class SavedPrototype:
     decoder: dict[str, Tensor]
     unannotated: bool
     built_in_weight: float
+    defers: bool = False
 
     def write(self, path: Path) -> None:
         """Write it whole or not at all."""
         tensors = self.sums.to_tensors() | nest("decoder", self.decoder)
         header = {"names": self.names, "backbone": self.backbone, "unannotated": self.unannotated}
-        write_tensors(path, PROTOTYPE, tensors, {**header, "built_in_weight": self.built_in_weight})
+        write_tensors(
+            path, PROTOTYPE, tensors, {**header, "built_in_weight": self.built_in_weight, "defers": self.defers}
+        )
 
     @classmethod
     def read(cls, path: Path) -> "SavedPrototype":
@@ -61,7 +65,8 @@ class SavedPrototype:
                 raise ValueError("no tokens have these sums")
             names = [str(name) for _, name in zip(sums.values, header["names"], strict=True)]
             later_keys = bool(header.get("unannotated")), float(header.get("built_in_weight", 0))
-            return cls(sums, names, header["backbone"], unnest("decoder", tensors), *later_keys)
+            defers = bool(header.get("defers"))
+            return cls(sums, names, header["backbone"], unnest("decoder", tensors), *later_keys, defers)
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{path}: the saved prototype is damaged") from error
 

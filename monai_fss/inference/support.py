@@ -9,7 +9,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
+from monai_fss.cache import software_digest
 from monai_fss.data.ledger import file_digest
 from monai_fss.data.reading import Scan
 from monai_fss.errors import InputError
@@ -78,6 +78,7 @@ class SupportSet:
         self._saved_digest = ""
         self._saved_unannotated = True
         self._saved_built_in_weight = 0.0
+        self._saved_defers = False
         self._decoder: dict[str, Tensor] = {}
         self._facts: dict[str, Facts] = {}
         self._loaders: dict[str, Loader] = {}
@@ -184,15 +185,14 @@ class SupportSet:
         prototype.volume_shape, prototype.unannotated = sums.mean_shape(), self._is_unannotated()
         if self._shows_one_object() and self.network.shortcut.serves(self._built_in):
             prototype.built_in_share = self._built_in_weight() / sums.sums.images
+            prototype.defers = self._defers
         self.network.prototype = prototype
 
     def sums(self) -> LabelledSums:
         """Return what the prototype is solved from, as of the last `apply`."""
         groups = {rules.group_of(facts) for key, facts in self._facts.items() if key not in self.left_out}
         parts = [
-            total * rules.FOUND_WEIGHT if group == "found" and self.with_built_in else total
-            for group, total in sorted((self._totals or {}).items())
-            if group in groups
+            total * self._weight(group) for group, total in sorted((self._totals or {}).items()) if group in groups
         ]
         if self._saved is not None:
             parts.append(self._saved)
@@ -203,7 +203,7 @@ class SupportSet:
     def share_of(self, lesson: Lesson) -> tuple[LabelledSums, Tensor]:
         """Return one support's part of `sums`, and its (N, L, S, S) masks for the network's labels."""
         masks = (lesson.masks[:, None] > 0).float() if self._shows_one_object() else lesson.targets(self._values())
-        return self._relabelled(lesson.sums(self.network, self._picked)), masks
+        return self._relabelled(lesson.sums(self.network, self._picked)) * self._weight("labelled"), masks
 
     def missing_labels(self) -> list[int]:
         """Return the labels that no support shows."""
@@ -236,7 +236,7 @@ class SupportSet:
         """Save the prototype, to give as a support later or to share."""
         self.apply()
         names, backbone = list(self.labels.values()), self.network.encoder.backbone
-        origins = self._is_unannotated(), self._built_in_weight()
+        origins = self._is_unannotated(), self._built_in_weight(), self._defers
         SavedPrototype(self.sums(), names, backbone, self._decoder, *origins).write(Path(path))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
@@ -272,6 +272,7 @@ class SupportSet:
         self._saved_digest += file_digest(path)
         self._saved_unannotated &= saved.unannotated
         self._saved_built_in_weight += saved.built_in_weight
+        self._saved_defers |= saved.defers
         self._names |= zip(saved.sums.values, saved.names, strict=True)
         self._read_notes.append(f"Support: a saved prototype{' with a fine-tuned decoder' if saved.decoder else ''}.")
 
@@ -303,7 +304,13 @@ class SupportSet:
         return spectral and self._saved_unannotated and not self.with_built_in
 
     def _built_in_weight(self) -> float:
-        return rules.BUILT_IN_WEIGHT if self.with_built_in else self._saved_built_in_weight
+        return float(self._built_in.get_buffer("sum_weight")) if self.with_built_in else self._saved_built_in_weight
+
+    def _weight(self, group: str) -> float:
+        """The supports are scaled, and not the built-in sums, which must still give the built-in read-outs."""
+        if not (built_in := self._built_in_weight()):
+            return 1
+        return built_in / rules.BUILT_IN_WEIGHT * (rules.FOUND_WEIGHT if group == "found" else 1)
 
     def _describe(self) -> None:
         values, one_object = self._values(), self._shows_one_object()
@@ -311,24 +318,26 @@ class SupportSet:
         self.labels = {value: names.get(value) or default_name(value, values) for value in values}
         self.left_out = rules.left_out(self._facts, one_object, self._saved is not None)
         kept = [facts for facts, _ in self.samples()]
-        self.with_built_in = self._saved is None and (not kept or (len(values) == 1 and rules.built_in_explains(kept)))
+        self.with_built_in = self._saved is None and (not kept or (len(values) == 1 and rules.adds_to_built_in(kept)))
+        defers = rules.defers_to_built_in(kept) if self._saved is None else self._saved_defers
+        self._defers = defers and len(values) == 1 and not self._built_in_weight()
         self.notes = self._read_notes + describe(self._facts, self.left_out, self.labels)
         if self._facts and self._saved is None:
             role = "serves alone" if not kept else "is added to" if self.with_built_in else "is not used"
+            role = "serves only images that are more like its own than like the supports" if self._defers else role
             self.notes.append(f"The built-in dermoscopy prototype {role}.")
         parts = [values, self._saved_digest, weights_digest(self._decoder), [facts.digest for facts in kept]]
         self.fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     @functools.cached_property
     def _built_in_sums(self) -> LabelledSums:
-        sums = self._built_in.sums
-        return LabelledSums.of_pictures(sums * (rules.BUILT_IN_WEIGHT / max(sums.images, 1)), (OBJECT,))
+        return LabelledSums.of_pictures(self._built_in.sums, (OBJECT,))
 
     def _basis(self) -> list[Any]:
         """What stored sums and facts depend on, besides the supports."""
         built_in = weights_digest({"readout": self._built_in.readout})
         return [
-            version("monai-fss"),
+            software_digest(),
             self.network.encoder.fingerprint,
             built_in,
             self._saved_digest,

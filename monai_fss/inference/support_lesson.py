@@ -1,6 +1,7 @@
 """What the network learns from one support, and what is remembered about it."""
 
 import functools
+import math
 import operator
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -16,9 +17,10 @@ from monai_fss.inference.support_labels import MAX_LABELS, OBJECT, Values, is_bi
 from monai_fss.inference.support_objects import boxed_objects, own_objects
 from monai_fss.inference.support_sample import Sample
 from monai_fss.inference.support_sums import LabelledSums
-from monai_fss.networks.evidence import standardise
+from monai_fss.networks.evidence import main_response, standardise
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.sums import hypercolumns, token_grid
 from monai_fss.networks.views import INPUT_SIZE
 
 Origin = Literal["mask", "boxes", "found", "doubtful", "blank"]
@@ -26,6 +28,7 @@ Origin = Literal["mask", "boxes", "found", "doubtful", "blank"]
 VIEWS_AT_ONCE = 16
 AUGMENTED_SLICES = 12  # more slices than this vary enough by themselves
 THUMBNAIL_STEP = 2
+LESION_RESPONSE, CLEAR_RESPONSE = 0.3, 0.7  # on the ridge's scale, from -1 for background to 1 for object
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,20 @@ class Facts:
 
     Attributes:
         origin: where its masks came from. The spectral step's are ``found``, ``doubtful`` or, if empty, ``blank``.
-        likeness: to the built-in prototype; 0 where that could not explain it anyway.
-        dice: of the built-in prototype's prediction with its mask.
-        contrast: its standardised logits inside the mask less those outside; high even for a faint lesion it missed.
+        distance: of its image from the built-in prototype's; infinite where that could not explain it anyway.
+        contrast: that prototype's standardised response inside the mask less outside; high even for a faint lesion.
+        clarity: from 0 to 1, how clearly that prototype sees a lesion in the image.
+        omitted: the share of that lesion which the mask leaves out.
     """
 
     digest: str
     values: Values
     origin: Origin
     note: str = ""
-    likeness: float = 0.0
-    dice: float = 0.0
+    distance: float = math.inf
     contrast: float = 0.0
+    clarity: float = 0.0
+    omitted: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,13 +117,15 @@ class Lesson:
         if len(sample.pixels) > 1 or len(sample.values) > 1:
             return Facts(*known)
         image = F.adaptive_avg_pool2d(self.images.float() / 255, INPUT_SIZE)
-        logits, likeness = network.decode(network.encoder(image), image, built_in)
-        predicted = (logits[0, 0] > 0).float()
-        mask = F.adaptive_avg_pool2d((self.masks > 0).float(), (predicted.shape[0], predicted.shape[1]))[0]
-        standard = standardise(logits[0, 0], 0.01)
+        levels = network.encoder(image)
+        tokens = hypercolumns(levels)
+        response = main_response(built_in(tokens)[0].unflatten(2, token_grid(levels)))[0, 0]
+        mask = F.adaptive_avg_pool2d((self.masks > 0).float(), (response.shape[0], response.shape[1]))[0]
+        standard, lesion = standardise(response, 0.01), (response - LESION_RESPONSE).clamp(min=0)
         inside, outside = ((standard * side).sum() / side.sum().clamp(min=1) for side in (mask, 1 - mask))
-        dice = 2 * (predicted * mask).sum() / (predicted.sum() + mask.sum()).clamp(min=1)
-        return Facts(*known, float(likeness), float(dice), float(inside - outside))
+        clarity = (lesion.max() / (CLEAR_RESPONSE - LESION_RESPONSE)).clamp(max=1)
+        omitted = (lesion * (1 - mask)).sum() / lesion.sum().clamp(min=1e-6)
+        return Facts(*known, *map(float, (built_in.distance(tokens), inside - outside, clarity, omitted)))
 
     def example(self, name: str) -> Example:
         """Show the slice with the most object in it."""

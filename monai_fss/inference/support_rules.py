@@ -5,13 +5,14 @@ from statistics import mean, median
 
 from monai_fss.inference.support_labels import UNNAMED, is_binary
 from monai_fss.inference.support_lesson import Facts
-from monai_fss.networks.prototype import MANY_SUPPORTS
 
-BUILT_IN_WEIGHT = MANY_SUPPORTS  # in images; the decoder is trained on the built-in prototype at that weight too
+# People correct the hardest images, which say little of the usual ones, so the built-in prototype must not give way.
+BUILT_IN_WEIGHT = 200  # in supports
 FOUND_WEIGHT = 0.05  # of a spectral mask beside the built-in prototype, which outlines skin better than that does
-MIN_LIKENESS = 0.7  # some blood cells pass for skin at 0.5
+SKIN_DISTANCE = 0.96  # some blood cells lie at 1
+ODD_SKIN_DISTANCE = 1.5  # dermoscopy of a nail or a lip lies at up to 1.35
 MIN_CONTRAST = 0.6
-MIN_DICE = 0.4
+MAX_OMITTED = 0.3
 
 _DOUBTFUL = "its spectral mask is ragged or runs off the image"
 _BLANK = "the spectral step found no object"
@@ -45,15 +46,25 @@ def left_out(facts: Mapping[str, Facts], one_object: bool, has_prototype: bool) 
     return reasons
 
 
-def built_in_explains(facts: Collection[Facts]) -> bool:
-    """Whether these supports look like skin, and their masks show what the built-in prototype finds there."""
+def adds_to_built_in(facts: Collection[Facts]) -> bool:
+    """Whether these supports are dermoscopy, and their masks mark its lesions."""
+    return _is_skin(facts) and _marks_lesions(facts)
+
+
+def defers_to_built_in(facts: Collection[Facts]) -> bool:
+    """Whether these supports could be lesions in unusual dermoscopy. Only each query can then tell."""
+    return _is_skin(facts, ODD_SKIN_DISTANCE) and not _is_skin(facts) and _marks_lesions(facts)
+
+
+def _marks_lesions(facts: Collection[Facts]) -> bool:
+    """A correction may overlap the built-in prototype's mask hardly at all, but it keeps a lesion that is clear."""
     objects = [fact for fact in facts if fact.values]
     if not objects:
-        return _is_skin(facts)
-    # One hard lesion is no evidence of another object, so the count starts with one that was found well.
-    dice = mean([0.8, *(fact.dice for fact in objects)])
-    return _is_skin(facts) and dice >= MIN_DICE and mean(fact.contrast for fact in objects) >= MIN_CONTRAST
+        return True
+    # One image is little evidence of another object, so the count starts with a clear lesion that was marked whole.
+    omitted = sum(fact.clarity * fact.omitted for fact in objects) / (1 + sum(fact.clarity for fact in objects))
+    return omitted < MAX_OMITTED and mean(fact.contrast for fact in objects) >= MIN_CONTRAST
 
 
-def _is_skin(facts: Collection[Facts]) -> bool:
-    return bool(facts) and median(fact.likeness for fact in facts) >= MIN_LIKENESS
+def _is_skin(facts: Collection[Facts], within: float = SKIN_DISTANCE) -> bool:
+    return bool(facts) and median(fact.distance for fact in facts) <= within

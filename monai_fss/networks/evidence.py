@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
-from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.prototype import Prototype, likeness_at
 from monai_fss.networks.shortcut import SHORTCUT_LEVELS, Shortcut
 from monai_fss.networks.sums import CELLS, cosines, hypercolumns, token_grid
 
@@ -50,9 +50,9 @@ def gather_evidence(
     elif len(levels) == SHORTCUT_LEVELS:
         reading = shortcut.read(tokens)
     else:
-        reading = shortcut.amend(prototype.read(tokens), tokens, prototype.built_in_share)
+        reading = shortcut.amend(prototype.read(tokens), tokens, prototype.built_in_share, prototype.defers)
     second_level = tokens.narrow(2, levels[0].shape[1], levels[1].shape[1])
     affinity = torch.stack([cosines(second_level), reading.affinity], 1)
     picture = standardise(resize(unit_rgb(images), [FINE * side for side in grid]), 0.02)
     context = reading.context.expand(tokens.shape[0], -1, -1)
-    return Evidence(reading.responses.unflatten(3, grid), context, affinity, picture), reading.likeness
+    return Evidence(reading.responses.unflatten(3, grid), context, affinity, picture), likeness_at(reading.distance)

@@ -66,6 +66,7 @@ def run_head(
         readouts = {name: each for name, each in buffers if each.is_floating_point() and not name.startswith("sum_")}
         if shortcut is not None:
             readouts["built_in_share"] = torch.tensor([prototype.built_in_share])
+            readouts["defers"] = torch.tensor([float(prototype.defers)])
     flat = _FlatHead(decoder, shortcut, list(readouts))
     key = f"{weights_digest(flat.state_dict())} {_definition()}"
     channels_last = (level.permute(0, 2, 3, 1) for level in levels)

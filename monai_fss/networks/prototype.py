@@ -28,9 +28,9 @@ class Reading(NamedTuple):
     """What a prototype makes of B images of T tokens."""
 
     responses: Tensor  # (B, L, READOUTS, T)
-    context: Tensor  # (L, CONTEXT)
+    context: Tensor  # (B or 1, L, CONTEXT)
     affinity: Tensor  # (B, T, T): the `cosines` of the deepest features
-    likeness: Tensor  # (B,) in [0, 1]; under 0.5, the image is unlike the supports
+    distance: Tensor  # (B,); over 1, the image is unlike the supports
 
 
 class Prototype(nn.Module):
@@ -53,6 +53,7 @@ class Prototype(nn.Module):
     volume_shape: Tensor | None = None  # (L, G, G, G) mean shape in fully labelled support volumes
     unannotated: bool = False  # whether the spectral step found the object in every support
     built_in_share: float = 0.0  # of its sums, where supports were added to a built-in prototype with a shortcut
+    defers: bool = False  # whether the built-in prototype answers for the queries that are more like its own images
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
         super().__init__()
@@ -96,7 +97,7 @@ class Prototype(nn.Module):
     def read(self, tokens: Tensor) -> Reading:
         """Read (B, tokens, D) hypercolumns."""
         deepest = tokens[:, :, -self.centre.shape[0] :]
-        return Reading(self(tokens), self.context, cosines(deepest), likeness_at(self.distance(tokens)))
+        return Reading(self(tokens), self.context[None], cosines(deepest), self.distance(tokens))
 
     def distance(self, tokens: Tensor) -> Tensor:
         """Return how far each image's look is from the supports', (B,). Over 1 is unlike them."""

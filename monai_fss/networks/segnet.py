@@ -63,7 +63,7 @@ class FewShotSegNet(nn.Module):
             self._note_served()
         is_short = self.prototype in self._served
         levels = self.encoder(images, SHORTCUT_LEVELS) if is_short else self.encoder(images)
-        shortcut = self.shortcut if is_short or self.prototype.built_in_share else None
+        shortcut = self.shortcut if is_short or self.prototype.built_in_share or self.prototype.defers else None
         logits, likeness = self.decode(levels, images, self.prototype, shortcut)
         if self.prototype.unannotated:
             # Such supports ask for what the spectral step finds, and say little about a query unlike them.

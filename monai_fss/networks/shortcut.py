@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.prototype import CONTEXT, READOUTS, Prototype, Reading, likeness_at
+from monai_fss.networks.prototype import CONTEXT, READOUTS, Prototype, Reading
 from monai_fss.networks.sums import cosines
 
 SHORTCUT_LEVELS = 2
 WIDTH, HEADS, SEMANTICS = 96, 3, 48
+DEFERRAL_MARGIN = 0.15  # a few supports give any picture of about their kind a distance under 1
 
 
 class Shortcut(nn.Module):
@@ -61,19 +62,25 @@ class Shortcut(nn.Module):
         nearby = self.neighbours(hidden.transpose(1, 2).unflatten(2, (side, side))).flatten(2).transpose(1, 2)
         hidden = self.blocks(hidden + nearby)
         responses = self.linear(tokens) + self.scale * self.correction(hidden)
-        likeness = likeness_at(self.distance(tokens.mean(1))[:, 0])
-        return Reading(responses.transpose(1, 2)[:, None], self.context, cosines(self.semantics(hidden)), likeness)
+        distance = self.distance(tokens.mean(1))[:, 0]
+        return Reading(
+            responses.transpose(1, 2)[:, None], self.context[None], cosines(self.semantics(hidden)), distance
+        )
 
-    def amend(self, reading: Reading, tokens: Tensor, share: float) -> Reading:
+    def amend(self, reading: Reading, tokens: Tensor, share: float, defers: bool) -> Reading:
         """Answer for the ``share`` that its prototype has in another one, whose ``reading`` of all levels is given.
 
-        Without this, a first support would swap the shortcut's masks for the whole encoder's.
+        Without this, a first support would swap the shortcut's masks for the whole encoder's. If the other one
+        ``defers``, also answer alone for each image that is more like dermoscopy than like its supports.
         """
         own = self.read(tokens[:, :, : self.mean.shape[0]])
         replaced = F.linear(tokens, self.taught_for[0, :, :-1], self.taught_for[0, :, -1]).transpose(1, 2)[:, None]
+        alone = (own.distance < (reading.distance + DEFERRAL_MARGIN).clamp(max=1)).float().view(-1, 1, 1) * defers
+        responses = reading.responses + share * (own.responses - replaced)
         return reading._replace(
-            responses=reading.responses + share * (own.responses - replaced),
-            affinity=reading.affinity + share * (own.affinity - reading.affinity),
+            responses=responses + alone[..., None] * (own.responses - responses),
+            context=reading.context + alone * (own.context - reading.context),
+            affinity=reading.affinity + (share + alone) * (own.affinity - reading.affinity),
         )
 
 

@@ -84,7 +84,7 @@ class GeneratedEpisodes(IterableDataset):
         at_once = GPU_CLASSES if device.type == "cuda" else 1
         textures = texture_bank(min(8 * self.classes, 2048), INPUT_SIZE, seed, device, self.lesions.images)
 
-        sums = self.prototype.sums  # the built-in prototype weighs less once a user's supports are added to it
+        sums = self.prototype.sums  # prototypes that earlier releases saved hold the built-in one at this weight
         lightened = Prototype.from_sums(sums * (MANY_SUPPORTS / sums.images), keep_sums=False).to(device)
 
         def invented(seed: int) -> EvidencePool:

@@ -13,10 +13,11 @@ from scipy.special import expit, logit
 
 CERTAIN = 6.0  # the logit given to what the clean-up decides
 AS_SURE = 0.7  # a piece stays if its mean logit is this share of the main piece's: a nucleus may have several lobes
+SURE = 1.5  # or this much, however much surer the main piece is: a picture may hold two lesions
 
 
 def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
-    """In each slice, keep a flagged label's main piece and any that are nearly as sure, and fill their holes.
+    """In each slice, keep a flagged label's main piece and any other that is sure, and fill their holes.
 
     Args:
         logits: (L, h, w) or (L, h, w, D).
@@ -68,7 +69,7 @@ def _keep_sure_pieces(planes: np.ndarray, label: int) -> None:
     pieces, logits = components[components > 0] - 1, planes[label][components > 0]
     main = np.bincount(pieces, expit(logits)).argmax()
     sureness = np.bincount(pieces, logits) / np.bincount(pieces)
-    stays = sureness >= min(AS_SURE * sureness[main], sureness[main])  # among several labels, it can be below 0
+    stays = sureness >= min(SURE, AS_SURE * sureness[main], sureness[main])  # among several labels, that can be < 0
     kept = np.r_[False, stays][components]
     planes[label][(components > 0) & ~kept] = -CERTAIN
     planes[label][ndimage.binary_fill_holes(kept) & (_objectness(planes) <= 0)] = CERTAIN

@@ -54,7 +54,7 @@ def test_it_still_answers_for_the_built_in_share_of_a_support(network, samples, 
     taught, loaded = copy.deepcopy(network), copy.deepcopy(network)
     load_support(taught, [(samples / "a.png", samples / "a_mask.png")]).save(tmp_path / "skin.fss")
     load_support(loaded, tmp_path / "skin.fss")
-    assert taught.prototype.built_in_share == loaded.prototype.built_in_share == pytest.approx(20 / 21)
+    assert taught.prototype.built_in_share == loaded.prototype.built_in_share == pytest.approx(200 / 201)
     amended, without = taught(skin), taught.decode(taught.encoder(skin), skin, taught.prototype).logits
     assert (loaded(skin) - amended).abs().mean() < 0.01 < 0.1 < (without - amended).abs().mean()
 

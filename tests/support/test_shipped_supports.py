@@ -1,11 +1,15 @@
 """The add-or-replace rule, with the real encoder and the built-in prototype."""
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
+from scipy import ndimage
 
+from monai_fss import Segmenter
 from monai_fss.inference.support import load_support
 from monai_fss.inference.support_lesson import Facts
-from monai_fss.inference.support_rules import built_in_explains, left_out
+from monai_fss.inference.support_rules import adds_to_built_in, left_out
 from monai_fss.networks import FewShotDecoder, Prototype
 from monai_fss.networks.prototype import overall_look
 from monai_fss.networks.sums import hypercolumns
@@ -27,14 +31,14 @@ def segment(network, image):
 
 def test_a_skin_mask_adds_to_the_built_in_prototype(shipped, shared_data):
     support = load_support(shipped, [case(shared_data / "isic2017/validation", 0)])
-    assert support.with_built_in and support.sums().sums.images == pytest.approx(21)
+    assert support.with_built_in and shipped.prototype.built_in_share == pytest.approx(200 / 201)
 
 
 def test_unlabelled_skin_hardly_moves_the_built_in_prototype(shipped, samples):
     before = segment(shipped, samples / "c.jpg")
     support = load_support(shipped, [(image, None) for image in sorted((samples / "images").iterdir())[:3]])
     assert support.with_built_in and not shipped.prototype.unannotated
-    assert 20 < support.sums().sums.images < 20.5
+    assert 0.999 < shipped.prototype.built_in_share < 1
     assert dice(segment(shipped, samples / "c.jpg"), before) > 0.97
 
 
@@ -60,19 +64,65 @@ def test_another_modality_replaces_it(shipped, shared_data):
     assert not support.with_built_in and dice(segment(shipped, query), truth) > 0.85
 
 
+def named(folder, *numbers):
+    return [(folder / f"images/validation{n}.jpg", picture(folder / f"masks/validation{n}.png") > 128) for n in numbers]
+
+
+def mean_dice(segmenter, cases):
+    return np.mean([dice(segmenter(image).mask, truth) for image, truth in cases])
+
+
+@pytest.mark.parametrize("worst", [(145, 109, 81), (109,), (54,)], ids=["three", "a nail", "a lip"])
+def test_correcting_the_worst_masks_does_not_harm_the_rest(shipped, shared_data, worst):
+    folder = shared_data / "isic2017/validation"
+    rest = named(folder, *range(1, 50))
+    before = mean_dice(Segmenter(network=shipped), rest)
+    assert mean_dice(Segmenter(named(folder, *worst), network=shipped), rest) > before - 0.005
+
+
+def test_an_unusual_correction_still_serves_images_of_its_own_kind(shipped, shared_data):
+    ((image, truth),) = named(shared_data / "isic2017/validation", 54)
+    mirrored = [(np.fliplr(picture(image)), np.fliplr(truth))]
+    assert mean_dice(Segmenter(network=shipped), mirrored) < 0.7
+    assert mean_dice(Segmenter([(image, truth)], network=shipped), mirrored) > 0.8
+
+
+def test_a_structure_inside_lesions_replaces_it(shipped, shared_data):
+    def core(image, lesion):
+        depth = ndimage.distance_transform_edt(lesion)
+        return image, depth > np.quantile(depth[lesion], 0.85)
+
+    lesions = named(shared_data / "isic2017/validation", *range(1, 6))
+    assert not load_support(shipped, [core(*lesion) for lesion in lesions]).with_built_in
+    assert not shipped.prototype.built_in_share and not shipped.prototype.defers
+
+
+def test_both_of_two_real_lesions_are_kept(shipped, shared_data):
+    root, segmenter = shared_data / "ph2/PH2Dataset/PH2 Dataset images", Segmenter(network=shipped)
+    cases = [
+        [np.array(Image.open(next(folder.glob(f"{part}/*.bmp"))).resize((256, 192))) for part in ("*Image", "*lesion")]
+        for folder in sorted(root.iterdir())[:16]
+    ]
+    for pair in zip(cases[::2], cases[1::2], strict=True):
+        halves = np.hsplit(segmenter(np.hstack([image for image, _ in pair])).mask, 2)
+        assert min(dice(half, truth) for half, (_, truth) in zip(halves, pair, strict=True)) > 0.5
+
+
 @pytest.mark.parametrize(
-    ("likeness", "dices", "contrast", "adds"),
+    ("distance", "contrast", "clarity", "omitted", "adds"),
     [
-        (0.9, [0.9], 2.5, True),
-        (0.9, [0.1], 1.5, True),  # one small lesion that the built-in prototype overdraws
-        (0.9, [0.1] * 5, 1.5, False),  # a small structure inside every lesion
-        (0.9, [0.6], -2.0, False),  # the skin round a large lesion
-        (0.1, [0.9], 2.5, False),
+        (0.6, 2.5, 1.0, [0.0], True),
+        (0.6, 1.5, 0.0, [1.0] * 5, True),  # faint lesions that the built-in prototype misses
+        (0.6, 1.5, 1.0, [0.5], True),  # one lesion that it overdraws
+        (0.6, 1.5, 1.0, [0.5] * 5, False),  # a structure inside every lesion
+        (0.6, -2.0, 0.0, [0.0], False),  # the skin round a faint lesion
+        (1.2, 2.5, 1.0, [0.0], False),
     ],
 )
-def test_the_rule(likeness, dices, contrast, adds):
-    assert built_in_explains([Facts("", (255,), "mask", "", likeness, each, contrast) for each in dices]) is adds
+def test_the_rule(distance, contrast, clarity, omitted, adds):
+    facts = [Facts("", (255,), "mask", "", distance, contrast, clarity, share) for share in omitted]
+    assert adds_to_built_in(facts) is adds
 
 
 def test_doubtful_skin_falls_back_on_the_built_in_prototype():
-    assert list(left_out({"a": Facts("", (0,), "doubtful", likeness=0.9)}, True, False)) == ["a"]
+    assert list(left_out({"a": Facts("", (0,), "doubtful", distance=0.6)}, True, False)) == ["a"]

@@ -48,9 +48,9 @@ def test_clean_up_leaves_fewer_and_solid_pieces_only_where_flagged(seed):
     assert np.array_equal(clean_up(logits, [False]), before)
 
 
-def test_clean_up_keeps_a_second_lobe_and_drops_a_faint_patch():
+def test_clean_up_keeps_a_second_object_and_drops_a_faint_patch():
     logits = np.full((1, 9, 20), -8, np.float32)
-    logits[0, 1:8, 1:8], logits[0, 3:6, 9:12], logits[0, 2:7, 13:19] = 6, 5, 2
+    logits[0, 1:8, 1:8], logits[0, 3:6, 9:12], logits[0, 2:7, 13:19] = 12, 3, 1
     assert (clean_up(logits, [True])[0, 4, [4, 10, 15]] > 0).tolist() == [True, True, False]
 
 
