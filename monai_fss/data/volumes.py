@@ -76,7 +76,7 @@ def read_nrrd_voxels(header: dict[str, Any], file: BinaryIO) -> np.ndarray:
     return np.frombuffer(content, dtype).reshape(header["sizes"], order="F")
 
 
-def _nrrd_affine(header: dict[str, Any], spatial: slice | list[int]) -> np.ndarray:
+def _nrrd_affine(header: dict[str, Any], spatial: list[int]) -> np.ndarray:
     affine = np.eye(4)
     if "space directions" in header:
         directions = np.asarray(header["space directions"], float)[spatial][:3, :3]

@@ -107,6 +107,9 @@ def test_a_mask_with_no_orientation_is_not_mirrored_by_a_guess(tmp_path):
     image = save_nifti(tmp_path / "image.nii", CT, mirrored(mask.header.get_base_affine(), CT.shape, 0))
     with pytest.raises(InputError, match="does not lie on its image"):
         read_mask(tmp_path / "mask.nii", read_geometry(image))
+    nibabel.save(nibabel.AnalyzeImage(CT, LAS), tmp_path / "bare.hdr")
+    geometry = read_geometry(tmp_path / "bare.hdr")
+    assert np.array_equal(geometry.to_source(read_mask(tmp_path / "mask.nii", geometry)), CT > 50)
 
 
 def test_the_mask_of_a_nifti_2_opens_in_itk(tmp_path):

@@ -29,7 +29,8 @@ def align(labels: np.ndarray, own: Geometry, like: Geometry) -> np.ndarray:
         labels = _paste(labels, fit, like.stored_shape)
     elif own.placement is not None and like.placement is not None and _is_whole(own, like):
         # Scripts often save a mask's array with no affine. In a series, the order of its slices would be a guess.
-        goes_by_index = not like.is_volume or (_has_no_affine(own) and len(like.dicom_files) < 2)
+        is_bare = _has_no_affine(own) or (_is_guessed(own) and _is_guessed(like))
+        goes_by_index = not like.is_volume or (is_bare and len(like.dicom_files) < 2)
         if labels.shape != like.stored_shape or not goes_by_index:
             raise UnusableError("does not lie on its image: their origin, spacing or orientation differ")
     elif own.placement is None and len(like.dicom_files) > 1 and labels.shape == like.stored_shape:
