@@ -130,6 +130,9 @@ def is_timed(dataset: Dataset) -> bool:
 
 
 def _plane_group(dataset: Dataset, frame: int, sequence: str) -> Dataset:
+    is_unplaced = "PatientOrientation" in dataset and "FrameOfReferenceUID" not in dataset
+    if is_unplaced and sop_class(dataset) in SEGMENTATION_CLASSES:  # The planes of a picture's SEG are nominal.
+        return Dataset()
     if "DetectorInformationSequence" in dataset and "RECON TOMO" in image_type(dataset):
         for detector in dataset.DetectorInformationSequence:
             if text(detector, "ImageOrientationPatient") and text(detector, "ImagePositionPatient"):

@@ -76,6 +76,7 @@ def encode_segmentation(mask: np.ndarray, geometry: Geometry, labels: Mapping[in
             segmentation.PatientOrientation = None
             if len(frames) > 1:
                 _index_by_time(segmentation)
+            _add_nominal_planes(segmentation, geometry)
         headers[0].SOPClassUID = uid.SecondaryCaptureImageStorage  # highdicom copies only from classes it knows.
         try:
             segmentation.copy_patient_and_study_information(headers[0])
@@ -168,16 +169,23 @@ def _refer_to_source(segmentation: Dataset, frames: list[Frame]) -> None:
 
 
 def _index_by_time(segmentation: Dataset) -> None:
-    """Take out the positions that a cine's stand-ins were lent."""
+    """Take out the frame of reference that a cine's stand-ins were lent."""
     del segmentation.FrameOfReferenceUID, segmentation.PositionReferenceIndicator
     segmentation.pop("DimensionOrganizationType", None)
-    shared = segmentation.SharedFunctionalGroupsSequence[0]
-    del shared.PlaneOrientationSequence, shared.PixelMeasuresSequence
     dimension = segmentation.DimensionIndexSequence[-1]
     dimension.DimensionIndexPointer = Tag("TemporalPositionIndex")
     dimension.FunctionalGroupPointer = Tag("FrameContentSequence")
     dimension.DimensionDescriptionLabel = "Frame"
     for group in segmentation.PerFrameFunctionalGroupsSequence:
-        del group.PlanePositionSequence
         content = group.FrameContentSequence[0]
         content.TemporalPositionIndex = int(np.ravel(content.DimensionIndexValues)[-1])
+
+
+def _add_nominal_planes(segmentation: Dataset, geometry: Geometry) -> None:
+    """dcmqi reads no SEG without planes. These are a NIfTI mask's, and belong to no frame of reference."""
+    shared = segmentation.SharedFunctionalGroupsSequence[0]
+    shared.PlaneOrientationSequence = highdicom.PlaneOrientationSequence("PATIENT", (1, 0, 0, 0, 1, 0))
+    shared.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(geometry.pixel_spacing or (1, 1), 1, 1)
+    for group in segmentation.PerFrameFunctionalGroupsSequence:
+        frame = group.FrameContentSequence[0].get("TemporalPositionIndex", 1) - 1
+        group.PlanePositionSequence = highdicom.PlanePositionSequence("PATIENT", (0, 0, frame))

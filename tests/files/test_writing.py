@@ -1,6 +1,9 @@
 import errno
+import json
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import highdicom
 import numpy as np
@@ -12,6 +15,7 @@ from pydicom import uid
 from pydicom.sr.coding import Code
 
 from monai_fss.data import Geometry, atomic_write, find_images, pair_masks, read_geometry, read_mask, write_mask
+from monai_fss.data.masks import read_mask_with_geometry
 from monai_fss.errors import InputError
 from tests.files.builders import (
     PATIENT_NAME,
@@ -115,6 +119,34 @@ def test_seg_reads_back_through_highdicom_and_here(tmp_path, kind, labels):
     assert segmentation.PatientName == PATIENT_NAME
     assert np.array_equal(read_mask(tmp_path / "seg.dcm", geometry), mask)
     assert np.array_equal(read_mask(tmp_path / "seg.dcm"), mask)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in SOURCES if kind != "uneven series"])
+def test_dcmqi_reads_the_seg_as_itk_reads_the_nifti(tmp_path, kind):
+    SOURCES[kind](tmp_path / "source")
+    labels = {128: "cytoplasm", 255: "nucleus"}
+    mask, geometry = write_seg(tmp_path, tmp_path / "source", labels)
+    write_mask(mask, geometry, tmp_path / "mask.nii.gz")
+    expected = SimpleITK.ReadImage(tmp_path / "mask.nii.gz")
+    program = Path(sys.executable).with_name("segimage2itkimage")
+    subprocess.run([program, "--inputDICOM", tmp_path / "seg.dcm", "--outputDirectory", tmp_path], check=True)
+    described = json.loads((tmp_path / "meta.json").read_text())["segmentAttributes"]
+    assert [segment["SegmentLabel"] for (segment,) in described] == list(labels.values())
+    for number, value in enumerate(labels, 1):
+        segment = SimpleITK.ReadImage(tmp_path / f"{number}.nrrd")
+        assert segment.GetSize() == expected.GetSize()
+        on_grid = SimpleITK.Resample(segment, expected, interpolator=SimpleITK.sitkNearestNeighbor)
+        assert np.array_equal(
+            SimpleITK.GetArrayFromImage(on_grid) > 0, SimpleITK.GetArrayViewFromImage(expected) == value
+        )
+
+
+@pytest.mark.parametrize("kind", ["photograph", "cine"])
+def test_the_nominal_planes_of_a_seg_give_no_millimetres(tmp_path, kind):
+    SOURCES[kind](tmp_path / "source")
+    write_seg(tmp_path, tmp_path / "source", {255: "lesion"})
+    assert "FrameOfReferenceUID" not in pydicom.dcmread(tmp_path / "seg.dcm")
+    assert read_mask_with_geometry(tmp_path / "seg.dcm")[1].plane_spacing is None
 
 
 def validator_errors(path):
