@@ -186,4 +186,5 @@ def _spatial_order(axes: np.ndarray, positions: list[np.ndarray | None]) -> list
 
 def _placed(geometry: Geometry, dataset: Dataset, positions: np.ndarray) -> Geometry:
     matrix, evenly_spaced = header.placement(dataset, positions)
-    return replace(geometry, placement=matrix, evenly_spaced=evenly_spaced)
+    heights = () if evenly_spaced else tuple((positions @ np.asarray(header.orientation(dataset))[2]).tolist())
+    return replace(geometry, placement=matrix, evenly_spaced=evenly_spaced, slice_heights=heights)

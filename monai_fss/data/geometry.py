@@ -29,6 +29,7 @@ class Geometry:
         pixel_spacing: millimetres between rows and between columns, for a picture that has no placement.
         millimetres_per_unit: the unit of `placement`.
         evenly_spaced: false where slices lie at distances that `placement` can only approximate.
+        slice_heights: each frame's distance along their normal, where they are not evenly spaced.
         exif_orientation: the EXIF value, 1 to 8, that was applied to a photograph.
         dicom_files: the source's files, in the order of its frames.
         slices_by_name: the frames of a series, listed in the order of their files' names.
@@ -55,6 +56,7 @@ class Geometry:
     follows_itk: bool = field(default=True, repr=False)
     says_upright: bool = field(default=False, repr=False)
     file: Path | None = field(default=None, repr=False)
+    slice_heights: tuple[float, ...] = field(default=(), repr=False)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -73,6 +75,17 @@ class Geometry:
         """Millimetres along (H, W), where known. A cine has these, but no `spacing`: its frames span no distance."""
         _, height, width = self._millimetres
         return (height, width) if height and width else None
+
+    @property
+    def voxel_volumes(self) -> np.ndarray | None:
+        """Cubic millimetres of each voxel (D, H, W). Tilt thins a slice, and one at a gap reaches to its middle."""
+        if self.spacing is None or self.shape[0] == 1:
+            return None
+        volumes = np.array(np.prod(self.spacing) * abs(np.linalg.det(self.affine)) / self._steps.prod(), ndmin=3)
+        if self.slice_heights:
+            shares = np.gradient(self.slice_heights) / np.diff(self.slice_heights).mean()
+            volumes = volumes * shares[:, None, None]
+        return self.upright(np.broadcast_to(volumes, self.stored_shape))
 
     @property
     def affine(self) -> np.ndarray:

@@ -125,7 +125,7 @@ def number_parser(cells: Iterable[str]) -> Callable[[str], float]:
 
 def _cell(value: object) -> object:
     if isinstance(value, float):
-        return "" if math.isnan(value) else round(value, 6)
+        return "" if math.isnan(value) else round(value, 6) if abs(value) >= 0.1 else float(f"{value:.6g}")
     if value is None or isinstance(value, int):
         return value
     return f"'{value}" if _FORMULA.match(str(value)) else value

@@ -176,9 +176,10 @@ class ResultFolder:
                 self.ledger.remove(file.relative_to(output).as_posix())
 
     def _row(self, task: Task, item: Item, slices: np.ndarray, **verdict: Any) -> Row:
-        name, spacing, labels = task.source.name, item["geometry"].spacing, self._support.labels
-        save_thumbnail(self.ledger.output, name, to_pixels(item["image"]), slices, spacing, labels)
-        return {"image": name, "mask": task.mask, **verdict, **measure(slices, spacing, labels)}
+        name, geometry, labels = task.source.name, item["geometry"], self._support.labels
+        save_thumbnail(self.ledger.output, name, to_pixels(item["image"]), slices, geometry.spacing, labels)
+        sizes = measure(slices, geometry.spacing or geometry.plane_spacing, labels, geometry.voxel_volumes)
+        return {"image": name, "mask": task.mask, **verdict, **sizes}
 
 
 def _suffix(name: str) -> str:

@@ -16,7 +16,10 @@ def size_columns(labels: Mapping[int, str] | None = None) -> list[str]:
 
 
 def measure(
-    mask: np.ndarray, spacing: Sequence[float] | None = None, labels: Mapping[int, str] | None = None
+    mask: np.ndarray,
+    spacing: Sequence[float] | None = None,
+    labels: Mapping[int, str] | None = None,
+    voxel_volumes: np.ndarray | None = None,
 ) -> dict[str, float | None]:
     """Area and diameter of each label, in pixels and, where ``spacing`` is known, in millimetres.
 
@@ -27,20 +30,24 @@ def measure(
         mask: label values, (H, W) or (D, H, W).
         spacing: millimetres between pixels along the mask's axes. With H's and W's only, there is no volume.
         labels: mask value to name. With fewer than two, every value but 0 is the object.
+        voxel_volumes: cubic millimetres of each voxel (D, H, W), in place of the product of ``spacing``.
 
     Returns:
         A value for each of `size_columns`; None where it cannot be known.
     """
     slices = mask.reshape(-1, *mask.shape[-2:])
     objects = (slices == value for value in labels) if labels and len(labels) > 1 else [slices != 0]
-    return dict(zip(size_columns(labels), (size for each in objects for size in _sizes(each, spacing)), strict=True))
+    sizes = (size for each in objects for size in _sizes(each, spacing, voxel_volumes))
+    return dict(zip(size_columns(labels), sizes, strict=True))
 
 
 def _prefixes(labels: Mapping[int, str] | None) -> list[str]:
     return [f"{name}_" for name in labels.values()] if labels and len(labels) > 1 else [""]
 
 
-def _sizes(slices: np.ndarray, spacing: Sequence[float] | None) -> tuple[float | None, ...]:
+def _sizes(
+    slices: np.ndarray, spacing: Sequence[float] | None, voxel_volumes: np.ndarray | None
+) -> tuple[float | None, ...]:
     areas = [int(np.count_nonzero(plane)) for plane in slices]
     outlines = [_convex_outline(plane) for plane, area in zip(slices, areas, strict=True) if area]
 
@@ -52,6 +59,8 @@ def _sizes(slices: np.ndarray, spacing: Sequence[float] | None) -> tuple[float |
         return max(areas), diameter((1, 1)), None, None, None, None
     pixel_area = float(spacing[-2] * spacing[-1])
     volume = sum(areas) * pixel_area * float(spacing[0]) if len(slices) > 1 and len(spacing) == 3 else None
+    if voxel_volumes is not None:
+        volume = float(sum(voxel_volumes[index][slices[index]].sum() for index in np.flatnonzero(areas)))
     return (
         max(areas),
         diameter((1, 1)),
