@@ -114,7 +114,11 @@ def _parser() -> argparse.ArgumentParser:
     add = command("segment", _segment, *_OPTIONS)
     add("images", type=Path, metavar="IMAGES", help="a file, a folder (searched in depth) or a PH2 root")
     add("--output", type=Path, required=True, metavar="OUT", help="the folder for masks/, results.csv and report.html")
-    add("--format", choices=FORMATS, help="that of the masks (default: png for pictures, nifti for volumes)")
+    add(
+        "--format",
+        choices=FORMATS,
+        help="that of the masks (default: png for pictures, nifti where it can hold a volume)",
+    )
 
     add = command("fit", _fit, "--labels", "--encoder-weights", "--device", "--overwrite")
     add("support", type=Path, metavar="SUPPORT", help="a support folder")

@@ -37,6 +37,7 @@ def copied_fields(stored: Any, affine: np.ndarray, shape: tuple[int, ...]) -> di
         if itk_refuses and _shear(affine, shape) < 0.5:
             header.set_qform(without_shear(affine), "scanner")
     else:
+        header.set_data_shape(shape)
         header["pixdim"][1:4] = stored["pixdim"][1:4]
         if not np.allclose(affine, header.get_base_affine(), atol=1e-4):
             # Of an Analyze file, nibabel reads SPM's origin and ITK does not. Each prefers one of these two forms.

@@ -88,7 +88,8 @@ def format_of(source: Source) -> Format:
 
 def read_frames(source: Source, size: int | None = None) -> Frames:
     """Decode a source. With `size`, a large JPEG may come at a reduced size. Call it inside `naming`."""
-    format = format_of(source)
+    with naming(source.files[0] if len(source.files) > 1 else source):
+        format = format_of(source)
     if format is Format.DICOM:
         from monai_fss.data.dicom import read_dicom
 

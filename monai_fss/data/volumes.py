@@ -47,7 +47,13 @@ def read_nrrd(path: Path) -> Frames:
         affine = _nrrd_affine(header, [axis for axis in grid if is_placed[axis]])
         geometry = volume_geometry([sizes[axis] for axis in grid], affine, _nrrd_units(header, grid, affine))
         with detached[0].open("rb") if detached else file as voxel_file:
-            return as_frames(read_nrrd_voxels(header, voxel_file).transpose(*grid, *others), geometry)
+            stored = read_nrrd_voxels(header, voxel_file)
+    names_axes = header.keys() & {"kinds", "space directions", "spacings"}
+    if not names_axes and stored.dtype == np.uint8 and len(sizes) == 3 and 3 in sizes[::2]:
+        raise UnusableError(
+            "is ambiguous: its header does not say whether its axis of 3 holds colours or slices; set kinds"
+        )
+    return as_frames(stored.transpose(*grid, *others), geometry)
 
 
 def read_nrrd_header(file: BinaryIO, may_detach: bool = False) -> dict[str, Any]:

@@ -242,3 +242,10 @@ def test_a_file_costs_no_more_than_both_its_header_and_its_data_allow(tmp_path):
     (tmp_path / "a.nii.gz").write_bytes(gzip.compress(small.header.binaryblock + bytes(99)))
     for path in (tmp_path / "a.nii.gz", write_meta(tmp_path / "a.mha", "1000 1000 1000")):
         assert_refused_cheaply(path, "cut off")
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_an_nrrd_that_does_not_tell_colours_from_slices_is_refused(tmp_path, order):
+    nrrd.write(str(tmp_path / "a.nrrd"), photograph(), index_order=order)
+    with pytest.raises(InputError, match="colours or slices"):
+        read_image(tmp_path / "a.nrrd")
