@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 from monai_fss import Segmenter
-from monai_fss.data.generated_skin import lesion_image
 from monai_fss.report.thumbnails import outlined
+from monai_fss.training.synthetic.skin import lesion_image
 
 PICTURE = Path(__file__).parents[1] / "docs" / "demo.jpg"
 

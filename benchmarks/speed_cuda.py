@@ -12,8 +12,8 @@ from PIL import Image
 
 from benchmarks.common import median_seconds, print_table
 from monai_fss import Segmenter
-from monai_fss.data.generated_skin import lesion_image
 from monai_fss.metrics.overlap import compute_dsc
+from monai_fss.training.synthetic.skin import lesion_image
 
 PH2_SHAPE = (576, 768)
 DISTINCT = 24

@@ -85,7 +85,7 @@ def _export_bundle(folder: Path) -> None:
 
 def _demo(output: Path, **keys: Any) -> None:
     """Generate sample skin images, and segment them."""
-    from monai_fss.data.samples import write_samples
+    from monai_fss.demo import write_samples
 
     _segment(write_samples(output), output=output, **keys)
 

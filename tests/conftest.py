@@ -16,7 +16,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def samples(tmp_path_factory):
     """Generated skin images, laid out as the docs' examples expect. Read only."""
-    from monai_fss.data.generated_skin import lesion_image
+    from monai_fss.training.synthetic.skin import lesion_image
 
     root = tmp_path_factory.mktemp("samples")
     pairs = [(f"images/lesion_{n}.jpg", f"truth/lesion_{n}.png") for n in range(6)]

@@ -25,6 +25,7 @@ LAYERS = [
     "inference",
     "scoring",
     "training",
+    "demo",
     "label",
     "cli",
 ]

@@ -5,15 +5,15 @@ import random
 import torch
 from torch import Tensor
 
-from monai_fss.data.generated_camera import photograph
-from monai_fss.data.generated_draws import Draws, sample_at
-from monai_fss.data.generated_scenes import draw_scenes
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.evidence import gather_evidence
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.views import INPUT_SIZE, around_object, look_through, support_views, window
 from monai_fss.training.evidence_pool import EvidencePool
+from monai_fss.training.synthetic.camera import photograph
+from monai_fss.training.synthetic.draws import Draws, sample_at
+from monai_fss.training.synthetic.objects import draw_scenes
 
 SHOTS = (1, 1, 1, 1, 1, 2, 2, 3, 3, 5, 5, 8, 20)
 QUERIES = 8

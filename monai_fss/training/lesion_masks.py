@@ -10,9 +10,9 @@ from skimage.morphology import convex_hull_image
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_fss.data.generated_draws import blur
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.spectral import WORKING_SIZE, field_of_view, is_doubtful
+from monai_fss.training.synthetic.draws import blur
 
 
 def settle_outlines(images: Tensor, rough: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,8 +10,6 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from monai_fss.data.generated_draws import Draws
-from monai_fss.data.generated_lesions import vary_lesions
 from monai_fss.data.reading import read_image
 from monai_fss.data.sources import find_images
 from monai_fss.errors import InputError
@@ -21,6 +19,8 @@ from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import SupportSums, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.lesion_masks import settle_outlines, trimmed
+from monai_fss.training.synthetic.draws import Draws
+from monai_fss.training.synthetic.lesions import vary_lesions
 
 BATCH = 32
 

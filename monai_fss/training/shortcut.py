@@ -8,10 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
 
-from monai_fss.data.generated_camera import sharpen
-from monai_fss.data.generated_draws import Draws, sample_at, turn
-from monai_fss.data.generated_skin import lesion_image
-from monai_fss.data.generated_textures import texture_bank
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.shortcut import SHORTCUT_LEVELS, Shortcut
@@ -19,6 +15,10 @@ from monai_fss.networks.sums import CELLS, cell_shares, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.episodes import invented_classes, lesion_classes
 from monai_fss.training.lesions import Lesions
+from monai_fss.training.synthetic.camera import sharpen
+from monai_fss.training.synthetic.draws import Draws, sample_at, turn
+from monai_fss.training.synthetic.skin import lesion_image
+from monai_fss.training.synthetic.textures import texture_bank
 
 FEWEST_PICTURES = 1000
 AT_ONCE = 16

@@ -8,8 +8,6 @@ from ignite.engine import Engine, Events
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from monai_fss.data.generated_draws import Draws
-from monai_fss.data.generated_textures import texture_bank
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.evidence import Evidence
 from monai_fss.networks.prototype import MANY_SUPPORTS, Prototype
@@ -24,6 +22,8 @@ from monai_fss.training.episodes import (
 )
 from monai_fss.training.evidence_pool import EvidencePool
 from monai_fss.training.lesions import Lesions
+from monai_fss.training.synthetic.draws import Draws
+from monai_fss.training.synthetic.textures import texture_bank
 
 # Of the classes and of a batch: for lesions as few-shot classes, and again for the built-in prototype.
 LESION_SHARE = 3 / 16

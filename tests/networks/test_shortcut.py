@@ -4,9 +4,9 @@ import pytest
 import torch
 from skimage import data
 
-from monai_fss.data.generated_skin import lesion_image
 from monai_fss.inference import bundle_root, load_support
 from monai_fss.networks import FewShotSegNet, Prototype, PyramidEncoder
+from monai_fss.training.synthetic.skin import lesion_image
 from monai_fss.transforms.loading import load_scan, to_tensor
 from tests.masks import dice
 

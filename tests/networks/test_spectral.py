@@ -3,9 +3,9 @@ import pytest
 import scipy.linalg
 import torch
 
-from monai_fss.data.generated_skin import lesion_image
 from monai_fss.networks import SpectralPartition
 from monai_fss.networks.spectral import fiedler_vector, field_of_view, mask_boxes, tie_rim
+from monai_fss.training.synthetic.skin import lesion_image
 from tests.masks import dice
 
 

@@ -99,10 +99,11 @@ def test_a_structure_inside_lesions_replaces_it(shipped, shared_data):
 
 def test_both_of_two_real_lesions_are_kept(shipped, shared_data):
     root, segmenter = shared_data / "ph2/PH2Dataset/PH2 Dataset images", Segmenter(network=shipped)
-    cases = [
-        [np.array(Image.open(next(folder.glob(f"{part}/*.bmp"))).resize((256, 192))) for part in ("*Image", "*lesion")]
-        for folder in sorted(root.iterdir())[:16]
-    ]
+
+    def read(folder, part, mode):
+        return np.array(Image.open(next(folder.glob(f"{part}/*.bmp"))).convert(mode).resize((256, 192)))
+
+    cases = [(read(case, "*Image", "RGB"), read(case, "*lesion", "L")) for case in sorted(root.iterdir())[:16]]
     for pair in zip(cases[::2], cases[1::2], strict=True):
         halves = np.hsplit(segmenter(np.hstack([image for image, _ in pair])).mask, 2)
         assert min(dice(half, truth) for half, (_, truth) in zip(halves, pair, strict=True)) > 0.5

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import torch
 
-from monai_fss.data.generated_draws import Draws
-from monai_fss.data.generated_lesions import vary_lesions
-from monai_fss.data.generated_skin import lesion_image
-from monai_fss.data.generated_textures import texture_bank
 from monai_fss.networks import Prototype, SupportSums
 from monai_fss.networks.evidence import gather_evidence
 from monai_fss.training.episodes import invented_classes
 from monai_fss.training.evidence_pool import EvidencePool
 from monai_fss.training.lesion_masks import settle_outlines
+from monai_fss.training.synthetic.draws import Draws
+from monai_fss.training.synthetic.lesions import vary_lesions
+from monai_fss.training.synthetic.skin import lesion_image
+from monai_fss.training.synthetic.textures import texture_bank
 from tests.masks import dice
 
 

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from monai_fss.data.generated_camera import add_hair, add_lens, expose
-from monai_fss.data.generated_draws import Draws, blur, sample_at, turn
-from monai_fss.data.generated_marks import add_ink, add_patch, add_ruler
+from monai_fss.training.synthetic.camera import add_hair, add_lens, expose
+from monai_fss.training.synthetic.draws import Draws, blur, sample_at, turn
+from monai_fss.training.synthetic.marks import add_ink, add_patch, add_ruler
 
 SMALL_LESION = 0.12  # of the frame; an image with such a lesion can lend its skin to another
 

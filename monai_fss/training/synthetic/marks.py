@@ -6,7 +6,7 @@ Each takes (N, 3, S, S) images and ``where``, in [0, 1], which says in which ima
 import torch
 from torch import Tensor
 
-from monai_fss.data.generated_draws import Draws, length, turn
+from monai_fss.training.synthetic.draws import Draws, length, turn
 
 
 def add_ink(images: Tensor, draw: Draws, where: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from monai_fss.data.generated_draws import Draws, blur, length, turn
+from monai_fss.training.synthetic.draws import Draws, blur, length, turn
 
 
 def texture_bank(

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from monai_fss.data.generated_skin import lesion_image
 from monai_fss.data.ledger import Ledger
+from monai_fss.training.synthetic.skin import lesion_image
 
 SIZE = (384, 512)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from monai_fss.data.generated_draws import Draws, length, sample_at, turn
+from monai_fss.training.synthetic.draws import Draws, length, sample_at, turn
 
 OBJECTS = 6
 

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from monai_fss.data.generated_camera import add_hair
-from monai_fss.data.generated_draws import Draws, length, turn
+from monai_fss.training.synthetic.camera import add_hair
+from monai_fss.training.synthetic.draws import Draws, length, turn
 
 
 def lesion_image(seed: int, size: int | tuple[int, int] = 224) -> tuple[np.ndarray, np.ndarray]:
