@@ -1,34 +1,35 @@
 """From a support folder, or a list of pairs, to samples that are read when they are needed."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from monai_fss.data.formats import stem
+from monai_fss.data.annotations.annotation import VOID_VALUE
+from monai_fss.data.annotations.matching import Numbering, number_labels
+from monai_fss.data.annotations.owners import as_classes, class_folders, pair_annotations
 from monai_fss.data.guards import naming
 from monai_fss.data.mask_values import label_values
-from monai_fss.data.masks import read_mask
-from monai_fss.data.pairing import pair_masks
+from monai_fss.data.masks import as_mask, read_mask_with_geometry
 from monai_fss.data.reading import Scan
-from monai_fss.data.sources import Source, as_source, find_images
+from monai_fss.data.sources import Source, as_source, data_set_folder, find_images, find_masks
 from monai_fss.errors import InputError
 from monai_fss.inference.support_boxes import read_boxes
+from monai_fss.inference.support_labels import OBJECT
 from monai_fss.inference.support_notes import some_of
 from monai_fss.inference.support_sample import Box, Sample, make_sample
+from monai_fss.inference.support_strays import refuse_stray_labels
 from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.transforms.loading import load_scan
 
 Loader = Callable[[], Sample]
 
-_LABEL_FOLDER = re.compile(r"mask.*|maks|labels?(tr)?|annotations?|seg(mentation)?s?|gt|ground.*|truth")
-_BOX_TABLE = re.compile(r".*box.*\.(csv|tsv|txt|xlsx?|ods|numbers|json)")
-_MASK_FILE = re.compile(r"[ _.-](mask|segmentation|seg|gt)$|(^|/)masks/", re.IGNORECASE)
+_INVERTED_BORDER = 0.9
+_MOST_VOID = 0.25
 
 
 @dataclass(frozen=True)
@@ -41,50 +42,85 @@ class Listed:
 
 
 def list_folder(folder: Path, labels: Mapping[int, str] | None = None) -> Listed:
-    """List ``images/`` with ``masks/`` or ``boxes.csv``, or images alone. No pixels are read yet."""
+    """List images with their masks, annotations or ``boxes.csv``, or images alone. No support is made yet.
+
+    `folder` may also be a ``dataset.json`` or a COCO file.
+    """
+    folder = data_set_folder(folder)
+    if folder.is_file():
+        root = folder.parents[folder.parent.name == "annotations"]
+        return _with_masks(find_images(root).sources, folder, labels)
     parts = {path.name.lower(): path for path in sorted(folder.iterdir(), reverse=True)}
     masks, boxes = parts.get("masks"), parts.get("boxes.csv")
     if masks and boxes:
         raise InputError(f"{folder}: has both {masks.name}/ and {boxes.name}; keep one")
+    if not (masks or boxes) and any(mask.annotation for mask in find_masks(folder).sources):
+        return _with_masks(find_images(folder).sources, folder, labels)
     listing = find_images(parts.get("images", folder), exclude=[masks] if masks else [])
     images = listing.sources
     if masks:
-        return _with_masks(images, masks)
+        return _with_masks(images, masks, labels)
     if boxes:
         boxes_of, names = read_boxes(boxes, images, labels)
         return Listed({image.name: partial(load_sample, image, None, boxes_of[image]) for image in images}, names)
-    if any(re.search("mask|SEG|segmentation", kind) for kind in listing.passed_over):
-        return _with_masks(images, folder)  # as in PH², ISIC's downloads, or DICOM files beside their segmentations
-    _refuse_misplaced_labels(folder, parts, images)
+    if any("mask" in kind or "segmentation" in kind for kind in listing.passed_over):
+        return _with_masks(images, folder, labels)  # as in PH² and ISIC's downloads
+    refuse_stray_labels(folder, images)
     return Listed({image.name: partial(load_sample, image) for image in images})
 
 
-def list_pairs(pairs: Iterable[Any]) -> Listed:
+def list_pairs(pairs: Iterable[Any], labels: Mapping[int, str] | None = None) -> Listed:
     """List ``(image, mask)`` pairs. Each is a path or an array; the mask may also be ``None`` or a `Box`."""
-    loaders: dict[str, Loader] = {}
+    named: dict[str, tuple[Any, Any]] = {}
     for number, pair in enumerate(pairs, 1):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError(f"support {number} must be a pair: (image, mask), or (image, None) with no mask")
         image, mask = (_detached(part) for part in pair)
         name = str(pair[0]) if isinstance(image, Path | Source) else f"support {number}"
-        name = f"{name} ({number})" if name in loaders else name
-        is_box = isinstance(mask, tuple) and len(mask) in (4, 5) and np.isscalar(mask[0])
-        loaders[name] = partial(load_sample, image, None, [mask]) if is_box else partial(load_sample, image, mask)
-    if not loaders:
+        mask = _mask_at(mask, image) if isinstance(mask, Path | Source) else mask
+        named[f"{name} ({number})" if name in named else name] = image, mask
+    if not named:
         raise InputError("the list of supports is empty: give None for the built-in prototype")
-    return Listed(loaders)
+    return _numbered(named, labels)
 
 
-def load_sample(image: Any, mask: Any = None, boxes: Sequence[Box] | None = None) -> Sample:
-    """Read an image and its mask, each from a file or an array."""
+def load_sample(
+    image: Any, mask: Any = None, boxes: Sequence[Box] | None = None, numbering: Numbering | None = None
+) -> Sample:
+    """Read an image and its mask, each from a file or an array. Named labels take their values from `numbering`."""
     scan = load_scan(image, SUPPORT_SIZE)
-    if isinstance(mask, Path) and mask.is_dir() and isinstance(image, Path | Source):  # a picture for each slice
-        mask = next(iter(pair_masks([as_source(image)], mask).pairs.values()), mask)
     if isinstance(mask, str | os.PathLike | Source):
-        mask = read_mask(mask, scan.geometry)
+        mask = read_mask_with_geometry(mask, scan.geometry, numbering, VOID_VALUE)[0]
+        if mask.itemsize > 2:
+            if np.mean(mask == VOID_VALUE) > _MOST_VOID:
+                raise InputError("much of its mask is marked to be ignored, which a support would take for background")
+            mask[mask == VOID_VALUE] = 0
     elif mask is not None:
         mask = _array_mask(np.asarray(mask), scan)
-    return make_sample(scan, mask, boxes)
+    sample = make_sample(scan, mask, boxes)
+    if sample.masks is not None and _looks_inverted(sample.masks):
+        note = "its object holds nearly all of the border; if the mask is black on white, invert it"
+        return replace(sample, note="; ".join(filter(None, (sample.note, note))))
+    return sample
+
+
+def _looks_inverted(masks: np.ndarray) -> bool:
+    border = np.concatenate([masks[:, [0, -1]], masks[:, :, [0, -1]]], axis=None)
+    return np.count_nonzero(border) > _INVERTED_BORDER * border.size
+
+
+def _mask_at(path: Path | Source, image: Any) -> Source:
+    """The mask of one image. A folder may hold a picture for each slice or a file for each class, and a JSON many."""
+    if isinstance(path, Source) or not (path.is_dir() or path.suffix.lower() == ".json"):
+        return as_mask(path)
+    if isinstance(image, Path | Source) and (pairs := pair_annotations([as_source(image)], path).pairs):
+        return next(iter(pairs.values()))
+    masks = find_masks(path).sources
+    if len(masks) > 1 and class_folders(masks).get("") == masks:
+        return as_classes(path.name, masks, masks)
+    if len(masks) > 1:
+        raise InputError(f"{path}: holds {len(masks)} masks, and none is named after its image")
+    return masks[0]
 
 
 def _array_mask(mask: np.ndarray, scan: Scan) -> np.ndarray:
@@ -105,21 +141,32 @@ def _detached(part: Any) -> Any:
     return part.copy() if isinstance(part, np.ndarray) else part
 
 
-def _with_masks(images: Sequence[Source], masks: Path) -> Listed:
-    pairing = pair_masks(images, masks)
-    spare = [mask.name for mask in pairing.without_image]
-    if pairing.without_mask:
+def _with_masks(images: Sequence[Source], masks: Path, labels: Mapping[int, str] | None) -> Listed:
+    tests = [image.name for image in images if "imagesTs" in image.name.split("/")]
+    pairing = pair_annotations([image for image in images if "imagesTs" not in image.name.split("/")], masks)
+    pairs = {image.name: (image, mask) for image, mask in pairing.pairs.items() if mask.files != image.files}
+    files = {image.files for image in images}
+    spare = [mask.name for mask in pairing.without_image if mask.files not in files]
+    unmasked = [image.name for image in (*pairing.without_mask, *pairing.pairs) if image.name not in pairs]
+    lists_images = any(mask.annotation and mask.annotation.lists_images for _, mask in pairs.values())
+    if not pairs or (unmasked and not lists_images):
         hint = f" (no image has {some_of(spare)})" if spare else ""
-        raise InputError(f"{masks}: has no mask for {some_of([image.name for image in pairing.without_mask])}{hint}")
-    notes = [f"Passed over for having no image: {some_of(spare)}."] if spare else []
-    return Listed({image.name: partial(load_sample, image, mask) for image, mask in pairing.pairs.items()}, {}, notes)
+        raise InputError(f"{masks}: has no mask for {some_of(unmasked or tests)}{hint}")
+    passed_over = {"having no image": spare, "not being among the labelled images": unmasked + tests}
+    notes = [f"Passed over for {reason}: {some_of(names)}." for reason, names in passed_over.items() if names]
+    listed = _numbered(pairs, labels)
+    return replace(listed, notes=notes + listed.notes)
 
 
-def _refuse_misplaced_labels(folder: Path, parts: Mapping[str, Path], images: Sequence[Source]) -> None:
-    """A slip in a name must not turn labelled examples into guessed ones, or their masks into images."""
-    strays = [path.name for name, path in parts.items() if _LABEL_FOLDER.fullmatch(name) or _BOX_TABLE.match(name)]
-    strays += [image.name for image in images if _MASK_FILE.search(stem(image.name))]
-    if strays:
-        raise InputError(
-            f"{folder}: {some_of(strays)} would not be read as labels; use images/ with masks/ or with boxes.csv"
-        )
+def _numbered(pairs: Mapping[str, tuple[Any, Any]], labels: Mapping[int, str] | None) -> Listed:
+    """Give each named label one value in all the masks."""
+    masks = [mask for _, mask in pairs.values()]
+    numbering = number_labels((mask.annotation if isinstance(mask, Source) else None for mask in masks), labels)
+    loaders: dict[str, Loader] = {}
+    for name, (image, mask) in pairs.items():
+        is_box = isinstance(mask, tuple) and len(mask) in (4, 5) and np.isscalar(mask[0])
+        loaders[name] = partial(load_sample, image, *((None, [mask]) if is_box else (mask, None)), numbering)
+    names = {value: name for value, name in numbering.names.items() if name}
+    if len(names) == 1 and not labels:  # Beside plain masks of 0 and 255, the one label takes their value.
+        names[OBJECT] = next(iter(names.values()))
+    return Listed(loaders, names, numbering.notes)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_fss.data.ph2_cases import ph2_cases
+from monai_fss.data.sources import data_set_folder, find_masks
 from monai_fss.errors import InputError
 from monai_fss.inference.options import required_path
 from monai_fss.inference.processes import is_first_process
@@ -11,10 +12,15 @@ from monai_fss.scoring.evaluation import SUMMARY, evaluate
 
 
 def truth_folder(truth_dir: Any, images: Path) -> Path:
-    """Return where the true masks are. A PH² root, or a folder with ``masks/``, holds its own."""
-    if truth_dir is None and ((images / "masks").is_dir() or (images.is_dir() and ph2_cases(images))):
+    """Return where the true masks are. A PH² root, or a folder with ``masks/`` or annotations, holds its own."""
+    images = data_set_folder(images)
+    if truth_dir is None and images.is_dir() and ((images / "masks").is_dir() or ph2_cases(images)):
         return images
-    return required_path("truth_dir", truth_dir)
+    if truth_dir is None and images.is_dir() and any(mask.annotation for mask in find_masks(images).sources):
+        return images
+    truth = required_path("truth_dir", truth_dir)
+    find_masks(truth)  # Truth that cannot be read stops the run before it starts.
+    return truth
 
 
 def score_run(output: Path, truth: Path, **options: Any) -> None:

@@ -7,11 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from monai_fss.data.annotations.layouts import IMAGES_BESIDE
+from monai_fss.data.annotations.owners import as_classes, class_folders, pair_annotations
+from monai_fss.data.folder_names import fold_name
 from monai_fss.data.formats import stem
-from monai_fss.data.pairing import bare_name, fold_name, pair_masks
+from monai_fss.data.pairing import bare_name
 from monai_fss.data.ph2_layout import image_case, lesion_case
 from monai_fss.data.sources import Source, find_images, find_masks
 from monai_fss.errors import InputError
+
+_MANY_CLASSES = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,16 +37,16 @@ def find_cases(folders: Sequence[Path], truth: Path, images: Path | None) -> tup
     """Return a case for each true mask and, for each of ``folders``, the predictions that have no truth."""
     pictures = find_images(images).sources if images else _images_of(truth)
     if pictures:
-        pairing = pair_masks(pictures, truth)
+        pairing = pair_annotations(pictures, truth)
         truths = pairing.pairs | {mask: mask for mask in pairing.without_image}
         if images and not pairing.pairs:
             raise InputError(f"{images}: no image there has a mask in {truth}")
     else:
-        truths = {mask: mask for mask in find_masks(truth).sources}
+        truths = {mask: mask for mask in _truths_alone(truth, folders[0])}
 
     # Images with no truth take part, or their predictions could be taken for those of a namesake.
     owners = list(dict.fromkeys([*truths, *pictures]))
-    pairings = [pair_masks(owners, folder) for folder in folders]
+    pairings = [pair_annotations(owners, folder) for folder in folders]
     for folder, pairing in zip(folders, pairings, strict=True):
         if truths.keys().isdisjoint(pairing.pairs):
             raise InputError(
@@ -70,15 +75,42 @@ def method_names(folders: Sequence[Path]) -> list[str]:
     raise InputError(f"{Counter(names).most_common(1)[0][0]}: is given twice as predictions")
 
 
+def _truths_alone(truth: Path, predictions: Path) -> list[Source]:
+    """With no images to tell, files are of one class each if many recur, or if their folder has one prediction."""
+    masks = find_masks(truth).sources
+    folders = {folder: parts for folder, parts in class_folders(masks).items() if folder or parts[0].is_volume}
+    contents = {folder: frozenset(part.files[0].name for part in parts) for folder, parts in folders.items()}
+    uses = Counter(contents.values())
+    data_set = list({part.files[0].name: part for parts in folders.values() for part in parts}.values())
+    joined = [
+        as_classes(folder, folders[folder], data_set)
+        for folder, names in contents.items()
+        if len(names) >= _MANY_CLASSES and uses[names] > 1
+    ]
+    if folders and not joined:
+        with suppress(InputError):  # Pairing them the other way round reports the cause.
+            paired = pair_annotations(find_masks(predictions).sources, truth).pairs.values()
+            joined = [mask for mask in paired if mask.annotation and mask.annotation.per_class]
+    parts = {file for mask in joined for file in mask.files}
+    return joined + [mask for mask in masks if mask.files[0] not in parts]
+
+
 def _images_of(truth: Path) -> list[Source]:
-    """The images that lie with the true masks: in ``images/``, in a PH² root, or as ``x.jpg`` beside ``x_mask.png``."""
+    """The images that lie with the true masks: in ``images/``, in a data set, or as ``x.jpg`` beside ``x_mask.png``."""
     if not truth.is_dir():
         return []
-    folder = (truth.parent if truth.name == "masks" else truth) / "images"
+    beside = truth.parent / IMAGES_BESIDE[truth.name] if truth.name in IMAGES_BESIDE else None
     with suppress(InputError):  # Scoring needs no image.
-        if folder.is_dir():
-            return find_images(folder).sources
+        if beside and beside.is_dir():
+            return find_images(beside).sources
+        if (truth / "images").is_dir() and (truth / "masks").is_dir():
+            return find_images(truth / "images").sources
         masks = find_masks(truth).sources
+        if any(mask.annotation for mask in masks) and not beside:
+            files = {file for mask in masks for file in mask.files}
+            return [image for image in find_images(truth).sources if image.files[0] not in files]
+        if (truth / "images").is_dir():
+            return find_images(truth / "images").sources
         if any(lesion_case(mask.name) for mask in masks):
             return [image for image in find_images(truth).sources if image_case(image.name)]
         bare = {mask: bare_name(mask.files[0].name) for mask in masks}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_fss.data.ledger import Ledger
-from monai_fss.data.sources import Source
+from monai_fss.data.sources import Source, data_set_folder
 from monai_fss.data.tables import write_table
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.support_labels import Labels, parse_labels
@@ -16,7 +16,8 @@ from monai_fss.report.page import REPORT, write_page
 from monai_fss.scoring.cases import Case, find_cases, method_names
 from monai_fss.scoring.confidence import check_confidences, read_confidences
 from monai_fss.scoring.groups import NOT_LISTED, by_column, by_diagnosis, by_size
-from monai_fss.scoring.labels import LabelPlan, plan_labels
+from monai_fss.scoring.labels import LabelPlan
+from monai_fss.scoring.names import NameMatch
 from monai_fss.scoring.presentation import evaluation_page, summary_lines
 from monai_fss.scoring.scores import METRICS, Scored, score_cases
 from monai_fss.scoring.summary import image_scores, metric_table, summarise
@@ -65,10 +66,11 @@ def evaluate(
 
     Args:
         predictions: a folder of masks, or several to compare with the first.
-        truth: a PH² root, an ISIC folder, or any folder of masks.
+        truth: any folder of masks or annotations, or a data set that holds them.
         output: where to write.
         images: for the report's pictures and DICOM's geometry. Those that lie with the truth are found unasked.
         labels: the mask values to score and their names, as ``"255=nucleus,128=cytoplasm"``. By default, all.
+            Where files name their labels, the names pick them.
         groups: a CSV file with a row for each image.
         group_by: its column whose values are the groups.
         seed: of the bootstrap.
@@ -85,19 +87,23 @@ def evaluate(
     if not isinstance(seed, int) or seed < 0:
         raise InputError(f"the seed must be a whole number from 0 up, not {seed!r}")
     picked, methods = parse_labels(labels), method_names(folders)
-    cases, unmatched = find_cases(folders, Path(truth), Path(images) if images else None)
-    groupings = _groupings(cases, Path(truth), Path(groups) if groups else None, group_by)
+    truth = data_set_folder(Path(truth))
+    cases, unmatched = find_cases(folders, truth, Path(images) if images else None)
+    match = NameMatch(cases, methods, picked)
+    groupings = _groupings(cases, truth, Path(groups) if groups else None, group_by)
     ledger = Ledger(Path(output), overwrite)
     ledger.check(TABLE, SUMMARY, REPORT)
 
     # Most masks hold one object. Scoring them so also shows their values, and only others are read a second time.
     first_plan = LabelPlan.one_object(len(methods))
-    scored, unreadable = score_cases(cases, first_plan, ledger.output)
+    scored, unreadable = score_cases(cases, first_plan, match.numberings, ledger.output)
     seen = [set(side) for side in zip(*(each.values for each in scored), strict=True)]
-    plan, warnings = plan_labels(seen, methods, picked)
+    plan, warnings = match.plan(seen)
     if plan.merged != first_plan.merged:
-        scored, unreadable = score_cases(cases, plan, ledger.output)
+        scored, unreadable = score_cases(cases, plan, match.numberings, ledger.output)
     names = list(plan.labels.values())
+    if causes := [each.without_image for each in scored if each.without_image]:
+        warnings.append(f"Scored without their images: {len(causes)}, such as {causes[0]}.")
 
     for grouping, members in groupings.items():
         if absent := [name for name, group in members.items() if group == NOT_LISTED]:
@@ -116,7 +122,7 @@ def evaluate(
         "images": len(scored),
         "means": {metric: each["mean"] for metric, each in results["methods"][methods[0]]["overall"].items()},
         "hd95_unit": units.pop() if len(units) == 1 else None,
-        "labels": {str(value): name for value, name in plan.labels.items()} if len(names) > 1 or picked else {},
+        "labels": {str(value): name for value, name in plan.labels.items()} if picked or names != ["object"] else {},
         "seed": seed,
         **results,
         "problems": list(_problems(scored, methods, unmatched, unreadable)),

@@ -1,7 +1,7 @@
 """Each prediction's scores against its truth."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,11 +11,13 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from monai_fss.data.annotations.annotation import VOID_VALUE, Drawn
+from monai_fss.data.annotations.matching import Numbering
 from monai_fss.data.geometry import Geometry
-from monai_fss.data.masks import read_mask, read_mask_with_geometry
+from monai_fss.data.instances import Layout
+from monai_fss.data.masks import read_mask_with_geometry
 from monai_fss.data.reading import read_image
 from monai_fss.errors import InputError
-from monai_fss.inference.support_labels import Values
 from monai_fss.metrics.confusion import Confusion
 from monai_fss.metrics.surface import compute_hd95, diagonal
 from monai_fss.report.thumbnails import SIDE, save_comparison
@@ -39,6 +41,7 @@ class Scored:
         true_share: how much of the image the truth covers.
         faults: for each method, ``("ok", "")``, or ``missing`` or ``unusable`` and the cause.
         values: those that the true mask and then each prediction held.
+        without_image: why its image could not be used, if it has one.
     """
 
     case: Case
@@ -46,7 +49,8 @@ class Scored:
     unit: str
     true_share: float
     faults: tuple[tuple[str, str], ...]
-    values: tuple[Values, ...]
+    values: tuple[Layout, ...]
+    without_image: str = ""
 
 
 def thumbnail_key(method: int, case: Case) -> str:
@@ -54,11 +58,11 @@ def thumbnail_key(method: int, case: Case) -> str:
     return f"/{method}/{case.name}"
 
 
-def score_cases(cases: Sequence[Case], plan: LabelPlan, output: Path) -> tuple[list[Scored], dict[str, str]]:
+def score_cases(cases: Sequence[Case], plan: LabelPlan, numberings: Sequence[Numbering], output: Path) -> tuple[list[Scored], dict[str, str]]:
     """Score each case and keep its pictures under ``output``. Also return why each unreadable truth is."""
     scored, unreadable = [], {}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        results = pool.map(partial(_score_case, plan=plan, output=output), cases)
+        results = pool.map(partial(_score_case, plan=plan, numberings=numberings, output=output), cases)
         for case, result in zip(cases, tqdm(results, "Scoring", len(cases), leave=False, disable=None), strict=True):
             if isinstance(result, Scored):
                 scored.append(result)
@@ -69,36 +73,62 @@ def score_cases(cases: Sequence[Case], plan: LabelPlan, output: Path) -> tuple[l
     return scored, unreadable
 
 
-def _score_case(case: Case, plan: LabelPlan, output: Path) -> Scored | str:
+def _score_case(case: Case, plan: LabelPlan, numberings: Sequence[Numbering], output: Path) -> Scored | str:
     try:
-        true, geometry, pixels = _read_truth(case)
+        true, geometry, pixels, without_image = _read_truth(case, numberings[0])
     except InputError as error:
         return str(error)
+    # What the truth leaves unlabelled counts neither for a prediction nor against it.
+    is_labelled = true != VOID_VALUE if true.itemsize > 2 else None
+    true = true if is_labelled is None else (true * is_labelled)
     values, faults, scores = [mask_values(true)], [], []
     true = plan.select(true, 0)
     for method, source in enumerate(case.predictions):
         predicted, fault = np.zeros(true.shape, np.uint8), ("missing", "no prediction was found")
         if source:
             try:
-                predicted, fault = read_mask(source, geometry), ("ok", "")
+                predicted, fault = read_mask_with_geometry(source, geometry, numberings[1 + method])[0], ("ok", "")
             except InputError as error:
                 fault = ("unusable", str(error))
+        predicted = predicted if is_labelled is None else predicted * is_labelled
         values.append(mask_values(predicted))
         faults.append(fault)
         predicted = plan.select(predicted, 1 + method)
         scores.append(_score_regions(predicted, true, geometry.spacing, plan, missed=fault[0] != "ok"))
         save_comparison(output, thumbnail_key(method, case), pixels, predicted, true, geometry.spacing)
     unit = "mm" if geometry.spacing else "px"
-    return Scored(case, np.array(scores), unit, np.count_nonzero(true) / true.size, tuple(faults), tuple(values))
+    share = np.count_nonzero(true) / true.size
+    return Scored(case, np.array(scores), unit, share, tuple(faults), tuple(values), without_image)
 
 
-def _read_truth(case: Case) -> tuple[np.ndarray, Geometry, np.ndarray | None]:
-    """The true mask, its geometry and its image. An image that is damaged or of another size is done without."""
-    if case.image:
+def _read_truth(case: Case, numbering: Numbering) -> tuple[np.ndarray, Geometry, np.ndarray | None, str]:
+    """The true mask and its geometry; then its image, or why an image that is at hand was done without."""
+    read = partial(read_mask_with_geometry, case.truth, numbering=numbering, void=VOID_VALUE)
+    if not case.image:
+        return *_read_without_image(case, read), None, ""
+    try:
+        scan = read_image(case.image, SIDE)
+    except InputError as error:
+        return *_read_without_image(case, read), None, str(error)
+    try:
+        return *read(scan.geometry), scan.pixels, ""
+    except InputError as error:
+        # Data sets keep pictures at other sizes than their masks. Any other misfit may be a misplaced truth.
         with suppress(InputError):
-            scan = read_image(case.image, SIDE)
-            return read_mask(case.truth, scan.geometry), scan.geometry, scan.pixels
-    return *read_mask_with_geometry(case.truth), None
+            true, own = read(None)
+            if not (scan.geometry.is_volume or own.is_volume) and sorted(own.shape) != sorted(scan.geometry.shape):
+                return true, own, None, str(error)
+        raise
+
+
+def _read_without_image(case: Case, read: Callable[[Geometry | None], Drawn]) -> Drawn:
+    """Contours and cropped masks borrow the grid of a prediction that covers the whole image."""
+    if case.truth.annotation and case.truth.annotation.needs_grid:
+        for mask in filter(None, case.predictions):
+            if not mask.annotation or mask.annotation.is_run or not mask.annotation.needs_grid:
+                with suppress(InputError):
+                    return read(read_mask_with_geometry(mask)[1])
+    return read(None)
 
 
 def _score_regions(

@@ -10,6 +10,8 @@ from monai_fss.data.guards import UnusableError
 
 VOID = "(void)"
 """The name of pixels that were left unlabelled on purpose."""
+VOID_VALUE = 2**16
+"""A value for them, past that of any label."""
 
 Renumbering = Mapping[int, int]
 """From an annotation's own values to those wanted. A label that is not in it is left out."""

@@ -5,6 +5,7 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from os.path import abspath
 from pathlib import Path
@@ -175,6 +176,7 @@ def _in_single_files(base: Path, files: Files) -> Iterator[Found]:
             annotation = annotation or recorded.get(name) or of_folder(name.rpartition("/")[0])
             annotation = annotation or (Annotation({}) if name in beside or layouts.is_slicers(name) else None)
         if annotation:
+            annotation = replace(annotation, is_run=name in recorded)
             yield Found(listed[name][0] if name in listed else beside.get(name, name), (name,), annotation)
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from monai_fss.data.annotations.annotation import Annotation
+from monai_fss.data.annotations.matching import real_names
 from monai_fss.data.ledger import LEDGER_FOLDER, _read_record
 
 
@@ -14,5 +15,5 @@ def recorded_labels(folder: Path) -> dict[str, Annotation]:
         for record in map(_read_record, (output / LEDGER_FOLDER / "records").glob("*.json")):
             if (labels := record.get("notes", {}).get("labels")) and record["name"].startswith(prefix):
                 names = {int(value): name for value, name in labels.items()}
-                annotations[record["name"].removeprefix(prefix)] = Annotation(names, is_numbered=True, is_run=True)
-    return annotations
+                annotations[record["name"].removeprefix(prefix)] = Annotation(names, is_numbered=True)
+    return {name: annotation for name, annotation in annotations.items() if real_names(annotation)}
