@@ -125,6 +125,7 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
         raise InputError(f"{root}: no such file or folder")
 
     others = ph2_layout.other_files(names, masks) if is_folder else {}
+    others |= layouts.byproducts(names)
     if not masks and any(map(_ISIC_IMAGE.search, names)):
         others |= dict.fromkeys(filter(_ISIC_ANNOTATION.search, names), "ISIC mask or superpixel map")
     formats = {name: format_by_name(name) or _sniff(base / name) for name in names if name not in others}

@@ -63,7 +63,8 @@ def list_folder(folder: Path, labels: Mapping[int, str] | None = None) -> Listed
     if boxes:
         boxes_of, names = read_boxes(boxes, images, labels)
         return Listed({image.name: partial(load_sample, image, None, boxes_of[image]) for image in images}, names)
-    if any("mask" in kind or "segmentation" in kind for kind in listing.passed_over):
+    passed_over = (find_images(folder) if "images" in parts else listing).passed_over
+    if any("mask" in kind or "segmentation" in kind for kind in passed_over):
         return _with_masks(images, folder, labels)  # as in PH² and ISIC's downloads
     refuse_stray_labels(folder, images)
     return Listed({image.name: partial(load_sample, image) for image in images})

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from monai_fss.data.annotations.layouts import IMAGES_BESIDE
+from monai_fss.data.annotations.layouts import IMAGES_BESIDE, NAMED_MASK
 from monai_fss.data.annotations.owners import as_classes, class_folders, pair_annotations
 from monai_fss.data.folder_names import fold_name
 from monai_fss.data.formats import stem
@@ -118,4 +118,6 @@ def _images_of(truth: Path) -> list[Source]:
         marked = {name for mask, name in bare.items() if mask not in unmarked}
         if 2 * len(marked & set(unmarked.values())) > len(marked):
             return list(unmarked)
+        if NAMED_MASK in (listing := find_images(truth)).passed_over:
+            return listing.sources
     return []

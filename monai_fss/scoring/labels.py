@@ -68,7 +68,7 @@ def plan_labels(
             f"{method} never predicts the value {value}, so all of {name} counts as missed."
             for (method, held, _), merged in zip(predicted, plan.merged[1:], strict=True)
             for value, name in picked.items()
-            if not merged and value not in held
+            if not held or (not merged and value not in held)
         ]
 
     def mismatch(method: str, held: Sequence[int], outcome: str) -> str:

@@ -22,7 +22,9 @@ class NameMatch:
     def __init__(self, cases: Sequence[Case], methods: Sequence[str], picked: Mapping[int, str] | None) -> None:
         self._methods, self._picked = methods, picked
         truths = [case.truth.annotation for case in cases]
-        sides = [[mask.annotation for mask in side if mask] for side in zip(*(c.predictions for c in cases), strict=True)]
+        sides = [
+            [mask.annotation for mask in side if mask] for side in zip(*(c.predictions for c in cases), strict=True)
+        ]
         self._true_names, self._names = _names(truths), [_names(side) for side in sides]
         self._warnings: list[str] = []
         if not self._true_names:  # The predictions' own values are all that there is to go by.

@@ -58,7 +58,9 @@ def thumbnail_key(method: int, case: Case) -> str:
     return f"/{method}/{case.name}"
 
 
-def score_cases(cases: Sequence[Case], plan: LabelPlan, numberings: Sequence[Numbering], output: Path) -> tuple[list[Scored], dict[str, str]]:
+def score_cases(
+    cases: Sequence[Case], plan: LabelPlan, numberings: Sequence[Numbering], output: Path
+) -> tuple[list[Scored], dict[str, str]]:
     """Score each case and keep its pictures under ``output``. Also return why each unreadable truth is."""
     scored, unreadable = [], {}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:

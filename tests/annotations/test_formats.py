@@ -32,7 +32,12 @@ def test_labelme_shapes(tmp_path):
     shapes = [
         {"label": "a", "shape_type": "circle", "points": [[6, 7], [9, 11]]},
         {"label": "b", "points": [[14, 1], [22, 1], [14, 9]]},
-        {"label": "c", "shape_type": "mask", "points": [[20, 16], [22, 18]], "mask": base64.b64encode(patch.getvalue()).decode()},
+        {
+            "label": "c",
+            "shape_type": "mask",
+            "points": [[20, 16], [22, 18]],
+            "mask": base64.b64encode(patch.getvalue()).decode(),
+        },
         {"label": "_background_", "shape_type": "rectangle", "points": [[7, 8], [5, 6]]},
     ]
     (labels,), names = read_named_mask(writers.labelme_file(tmp_path / "a.json", shapes))
@@ -108,7 +113,13 @@ def test_a_value_that_the_data_set_does_not_name_is_refused(tmp_path):
 
 @pytest.mark.parametrize(
     "series",
-    [{}, {"cosines": SAGITTAL}, {"tilt": 0.3}, {"heights": [0, 1, 2, 3, 6, 9, 12, 15]}, {"cosines": (0.8, 0.6, 0, -0.6, 0.8, 0)}],
+    [
+        {},
+        {"cosines": SAGITTAL},
+        {"tilt": 0.3},
+        {"heights": [0, 1, 2, 3, 6, 9, 12, 15]},
+        {"cosines": (0.8, 0.6, 0, -0.6, 0.8, 0)},
+    ],
 )
 def test_contours_fill_the_pixels_inside_them_and_leave_holes(tmp_path, series):
     files, generator = save_series(tmp_path / "ct", CT, **series), np.random.default_rng(0)

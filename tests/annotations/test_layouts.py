@@ -160,7 +160,9 @@ def test_pairs_may_be_annotations(tmp_path):
         ("class_files/case_2/ct.nii.gz", "class_files/case_2/segmentations"),
     ]
     listed = list_pairs([(tmp_path / image, tmp_path / mask) for image, mask in pairs])
-    assert [listed.names[value].lower() for load in listed.loaders.values() for value in load().values] == ["tumour"] * 3
+    assert [listed.names[value].lower() for load in listed.loaders.values() for value in load().values] == [
+        "tumour"
+    ] * 3
 
 
 def test_images_that_a_data_set_does_not_label_are_no_support(tmp_path):
@@ -216,8 +218,17 @@ def test_notes_and_metadata_are_no_annotations(tmp_path):
 def test_masks_in_odd_places_are_not_taken_for_images(tmp_path, name):
     picture(tmp_path / "a.png")
     save(tmp_path / name, region("liver", False), format="PNG")
-    with pytest.raises(InputError, match="would not be read as labels"):
+    with pytest.raises(InputError, match=r"would not be read as labels|no mask for a\.png"):
         list_folder(tmp_path)
+
+
+def test_images_with_the_names_of_masks_or_organs_are_images(tmp_path):
+    pictures = ["a.png", "labels/a.png", "segmentation/photos/b.png", "slide_label.png"]
+    volumes = ["p1/ct.nii.gz", "p1/crops/liver.nii.gz", "p1/crops/spleen.nii.gz"]
+    for name in pictures + volumes:
+        (picture if name in pictures else volume)(tmp_path / name)
+    save(tmp_path / "segmentation/drawn/b.png", region("liver", False))
+    assert {image.name for image in find_images(tmp_path).sources} == {*pictures, *volumes}
 
 
 def test_a_mask_alone_with_its_image_is_its_mask(tmp_path):

@@ -3,6 +3,7 @@
 import json
 
 import highdicom
+import nibabel
 import nrrd
 import numpy as np
 import pydicom
@@ -87,7 +88,9 @@ def rectangle(name, label=None):
 def labelme(root, image="{}.png", mask="{}.json"):
     for case, names in CASES.items():
         picture(root / image.format(case))
-        labelme_file(root / mask.format(case), [rectangle(name, name.title() if len(names) == 1 else name) for name in names])
+        labelme_file(
+            root / mask.format(case), [rectangle(name, name.title() if len(names) == 1 else name) for name in names]
+        )
 
 
 def labelme_apart(root):
@@ -259,7 +262,100 @@ def slicer_with_series(root):
         slicer_file(root / case / "organs.seg.nrrd", {name: region(name) for name in names})
 
 
+def counted(names, is_volume=True):
+    return label_map({name: 1 + (name == "tumour") for name in names}, is_volume)
+
+
+def nnunet_elsewhere(root):
+    cases = {case: {"images": [f"scans/{case}_ct.nii.gz"], "label": f"drawn/{case}_r.nii.gz"} for case in CASES}
+    for case, names in CASES.items():
+        volume(root / cases[case]["images"][0])
+        volume(root / cases[case]["label"], counted(names))
+    write_json(root / "dataset.json", {"labels": {"background": 0, "liver": 1, "tumour": 2}, "dataset": cases})
+
+
+def class_files_with_byproducts(root):
+    class_files(root)
+    for case, names in CASES.items():
+        volume(root / case / "combined_labels.nii.gz", counted(names))
+        picture(root / case / "segmentations/preview_total.png")
+        write_json(root / case / "segmentations/statistics.json", {"liver": {"volume": 1}})
+
+
+def class_files_in_any_folder(root):
+    class_files(root, mask="{}/output/{}.nii.gz")
+
+
+def class_files_beside_their_image(root):
+    class_files(root, mask="{}/{}.nii.gz")
+
+
+def class_files_apart(root):
+    class_files(root, "ct/{}.nii.gz", "segmentations/{}/{}.nii.gz")
+
+
+def class_files_with_series(root):
+    class_files(root)
+    for case in CASES:
+        (root / case / "ct.nii.gz").unlink()
+        save_series(root / case / "dicom", CT)
+
+
+def label_table(root):
+    rows = (f'<Label Key="{key}" Red="1"><![CDATA[{name}]]></Label>' for key, name in enumerate(CORNERS, 1))
+    table = f"<CaretExtension><LabelTable>{''.join(rows)}</LabelTable></CaretExtension>"
+    for case, names in CASES.items():
+        volume(root / f"{case}.nii.gz")
+        mask = nibabel.Nifti1Image(counted(names).T, AFFINE)
+        mask.header.extensions.append(nibabel.nifti1.Nifti1Extension(0, table.encode()))
+        nibabel.save(mask, root / f"{case}_seg.nii.gz")
+
+
+def labelme_with_exports(root):
+    labelme(root)
+    for case, names in CASES.items():
+        indexed(root / f"{case}_json/label.png", counted(names, False))
+        for name in ("img.png", "label_viz.png"):
+            picture(root / f"{case}_json" / name)
+        (root / f"{case}_json/label_names.txt").write_text("_background_\nliver\ntumour\n")
+
+
+def cvat_renamed(root):
+    cvat(root)
+    (root / "JPEGImages").rename(root / "images")
+    (root / "SegmentationClass").rename(root / "masks")
+
+
+def camvid(root):
+    for case, names in CASES.items():
+        picture(root / f"default/{case}.png")
+        indexed(root / f"defaultannot/{case}.png", counted(names, False))
+    (root / "label_colors.txt").write_text("0 0 0 background\n0 128 0 tumour\n128 0 0 liver\n")
+
+
+def roboflow_masks(root):
+    for case, names in CASES.items():
+        picture(root / f"{case}.jpg")
+        save(root / f"{case}_mask.png", counted(names, False))
+    (root / "_classes.csv").write_text("Pixel Value, Class\n0, background\n1, liver\n2, tumour\n")
+
+
+def slicer_beside_images(root):
+    slicer(root, "{}.nii.gz", "{}.seg.nrrd")
+
+
+def slicer_with_byproducts(root):
+    slicer_scenes(root)
+    for case, names in CASES.items():
+        volume(root / case / "Segmentation-label.nii.gz", counted(names))
+        picture(root / case / "Scene.png")
+        (root / case / "Scene.mrml").write_text("<MRML/>")
+
+
 LAYOUTS = [
+    *(nnunet_elsewhere, class_files_with_byproducts, class_files_in_any_folder, class_files_beside_their_image),
+    *(class_files_apart, class_files_with_series, label_table, labelme_with_exports, cvat_renamed, camvid),
+    *(roboflow_masks, slicer_beside_images, slicer_with_byproducts),
     *(decathlon, nnunet, class_files, class_files_in_masks, labelme, labelme_apart, roboflow, coco, cvat, voc),
     *(rtstruct, rtstruct_by_space, seg, slicer, slicer_scenes, slicer_with_series),
 ]

@@ -6,6 +6,7 @@ from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
 from monai_fss.inference.support import load_support
 from monai_fss.inference.support_boxes import read_boxes
+from monai_fss.inference.support_files import list_folder
 from monai_fss.inference.support_sample import Box
 from tests.files.builders import blob, ct_volume, save, save_series
 
@@ -63,6 +64,14 @@ def blank(size):
     return Image.new("L", size)
 
 
+@pytest.mark.parametrize("name", ["mask", "labels", "images/masks"])
+def test_masks_under_another_name_teach_the_same(folder, name):
+    expected = [load().masks for load in list_folder(folder).loaders.values()]
+    (folder / "masks").rename(folder / name)
+    for load, masks in zip(list_folder(folder).loaders.values(), expected, strict=True):
+        assert np.array_equal(load().masks, masks)
+
+
 @pytest.mark.parametrize(
     ("spoil", "named"),
     [
@@ -70,9 +79,8 @@ def blank(size):
         (lambda root: blank((96, 128)).save(root / "masks/b_mask.png"), "b_mask.png.*96 x 128"),
         (lambda root: (root / "images/b.png").write_bytes(b""), "b.png.*empty"),
         (lambda root: [blank((128, 96)).save(path) for path in (root / "masks").iterdir()], "no object.*a.png, b.png"),
-        (lambda root: (root / "masks").rename(root / "mask"), "mask would not be read"),
-        (lambda root: (root / "masks").rename(root / "labels"), "labels would not be read"),
-        (lambda root: (root / "masks").rename(root / "images/masks"), "masks/a_mask.png"),
+        (lambda root: (root / "masks").rename(root / "labels").joinpath("b_mask.png").unlink(), "no mask for b.png"),
+        (lambda root: (root / "masks").rename(root / "labels").joinpath("c.xml").write_text("<roi >"), "not read"),
         (lambda root: (root / "boxes.csv").write_text("image\n"), "both masks/ and boxes.csv"),
     ],
 )

@@ -36,6 +36,8 @@ def describe(folder: Path) -> Description:
             for case in cases
             if isinstance(case.get("label"), str) and isinstance(case.get("image"), str)
         }
+        if isinstance(listed := content.get("dataset"), dict):  # nnU-Net's, for files that lie elsewhere
+            image_of |= {posixpath.normpath(c["label"]): posixpath.normpath(c["images"][0]) for c in listed.values()}
         channels = len(content.get("channel_names") or content.get("modality") or ())
         return Description(Annotation(_names(content.get("labels")), is_numbered=True), image_of, channels)
 

@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 
 from monai_fss.data.annotations import coco, labelme, layouts
 from monai_fss.data.annotations.annotation import Annotation
+from monai_fss.data.annotations.appearance import are_images
 from monai_fss.data.annotations.class_files import open_classes
 from monai_fss.data.annotations.decathlon import DESCRIPTION, describe
+from monai_fss.data.annotations.label_table import open_label_table
 from monai_fss.data.annotations.layouts import Files
 from monai_fss.data.annotations.runs import recorded_labels
 from monai_fss.data.annotations.slicer import open_segmentation
 from monai_fss.data.annotations.unread import unread_kind
-from monai_fss.data.annotations.voc import Classes
+from monai_fss.data.annotations.voc import Classes, class_list
 from monai_fss.data.formats import Format, format_by_content, stem
 from monai_fss.data.guards import UnusableError, naming
 from monai_fss.errors import InputError
@@ -42,6 +44,8 @@ def open_annotation(path: Path) -> Annotation | None:
         return open_dicom_annotation(path)
     if format is Format.NRRD:
         return open_segmentation(path)
+    if format is Format.NIFTI:
+        return open_label_table(path)
     if format is None and path.suffix.lower() == ".json":
         if not labelme.is_labelme(content := json.loads(path.read_bytes())):
             raise UnusableError("is not LabelMe's JSON, the only kind that holds the mask of one image")
@@ -66,12 +70,18 @@ def find_annotations(base: Path, files: Files) -> tuple[list[Found], dict[str, s
 
     # Annotations that lie with their images show that the folder is not one of masks.
     has_images = any(rest.get(each.name) for each in found) or any(_is_in_data_set(each.files[0]) for each in found)
-    has_series = any(each.annotation.needs_grid for each in found)
+    unmarked = [name for name, format in rest.items() if format and not layouts.is_marked(name)]
+    has_images = has_images or bool(found and are_images([base / name for name in unmarked]))
+    has_series = any(each.annotation.needs_grid or each.annotation.per_class for each in found)
     others = {
         name: "image"
         for name, format in rest.items()
         if (format is Format.DICOM and has_series) or (format and has_images and not layouts.is_marked(name))
     }
+    crowds = Counter(map(posixpath.dirname, unmarked))
+    cases = {folder for each in found if rest.get(each.name) and crowds[folder := posixpath.dirname(each.name)] == 1}
+    spares = (name for name in rest if rest[name] and name not in others and posixpath.dirname(name) in cases)
+    others |= dict.fromkeys(spares, "second mask of a case")
     return found, others | {name: "other VOC mask" for name in rest if layouts.VOC_FOLDER.search(name)}
 
 
@@ -134,7 +144,7 @@ def _nearest(document: str, file: str, namesakes: list[str]) -> str:
 
 
 def _in_class_folders(base: Path, files: Files) -> Iterator[Found]:
-    folders = layouts.class_folders(files).values()
+    folders = layouts.class_folders(base, files).values()
     data_set = {posixpath.basename(name) for names, _ in folders for name in names}
     return (Found(case, tuple(names), open_classes(names, data_set)) for names, case in folders)
 
@@ -166,9 +176,18 @@ def _in_single_files(base: Path, files: Files) -> Iterator[Found]:
         annotation = annotation if annotation.names else described(place).annotation
         return annotation if annotation.names else None
 
+    @cache
+    def classes_of(folder: str) -> Classes | None:
+        place = here / folder
+        roots = (place, place.parent) if layouts.is_marked(f"{place.name}/") else (place,)
+        return next((Classes(root) for root in roots if class_list(root)), None)
+
     for name, format in files.items():
         annotation = None
-        if format in (Format.DICOM, Format.NRRD):
+        if format is Format.PICTURE and layouts.is_marked(f"{here.name}/{name}") and name.lower().endswith(".png"):
+            classes = classes_of(name.rpartition("/")[0])
+            annotation = classes and replace(classes.open_mask(base / name), lists_images=False)
+        if format in (Format.DICOM, Format.NRRD, Format.NIFTI):
             with suppress(InputError), naming(base / name):  # It stays a mask, and reading it reports the cause.
                 annotation = open_annotation(base / name)
         if format and format is not Format.DICOM and not annotation:

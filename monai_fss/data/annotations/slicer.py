@@ -11,7 +11,8 @@ import numpy as np
 
 from monai_fss.data.annotations.annotation import Annotation, Drawn, Renumbering, paint
 from monai_fss.data.geometry import LPS_TO_RAS, Geometry
-from monai_fss.data.guards import UnusableError, check_size
+from monai_fss.data.guards import check_size
+from monai_fss.data.volumes import read_nrrd_header, read_nrrd_voxels
 
 # MONAI Label's extension adds these segments, which are no part of a label.
 _HELPERS = ("background", "foreground_scribbles", "background_scribbles")
@@ -20,7 +21,7 @@ _HELPERS = ("background", "foreground_scribbles", "background_scribbles")
 def open_segmentation(path: Path) -> Annotation | None:
     """The segments of an NRRD file, or None if it is a plain volume."""
     with path.open("rb") as file:
-        header = _read_header(file)
+        header = read_nrrd_header(file, may_detach=True)
     numbers = sorted({int(match[1]) for key in header if (match := re.match(r"Segment(\d+)_", key))})
     if not numbers:
         return None
@@ -31,18 +32,6 @@ def open_segmentation(path: Path) -> Annotation | None:
     names = {value: _name(header, number) for value, number in zip(values, places, strict=True)}
     draw = partial(_draw, path, dict(zip(values, places.values(), strict=True)))
     return Annotation(names, draw, is_numbered=True, needs_grid=True)
-
-
-def _read_header(file: Any) -> dict[str, Any]:
-    """Slicer writes names in UTF-8, of which pynrrd would drop all but the ASCII."""
-    import nrrd
-
-    lines = []
-    for line in file:
-        if not line.strip():
-            break
-        lines.append(line.decode(errors="replace"))
-    return nrrd.read_header(lines)
 
 
 def _name(header: Mapping[str, Any], number: int) -> str:
@@ -60,15 +49,11 @@ def _place(header: Mapping[str, Any], number: int) -> tuple[int, int | None]:
 def _draw(
     path: Path, places: Mapping[int, tuple[int, int | None]], like: Geometry | None, values: Renumbering
 ) -> Drawn:
-    import nrrd
-
     with path.open("rb") as file:
-        header = _read_header(file)
-        if header.keys() & {"data file", "datafile"}:
-            raise UnusableError("keeps its voxels in another file: save it as one .seg.nrrd")
+        header = read_nrrd_header(file)
         *layer_counts, columns, rows, frames = header["sizes"].tolist()
         check_size(int(np.prod(layer_counts)) * frames, rows, columns)
-        layers = nrrd.read_data(header, file).reshape(-1, columns, rows, frames).transpose(0, 3, 2, 1)
+        layers = read_nrrd_voxels(header, file).reshape(-1, columns, rows, frames).transpose(0, 3, 2, 1)
     if like is not None and not layers.any():  # Slicer saves one voxel, which lies nowhere.
         return np.zeros(like.stored_shape, np.uint8), like
     segments = (

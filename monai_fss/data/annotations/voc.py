@@ -1,6 +1,7 @@
-"""Pascal VOC's mask folders, as CVAT and LabelMe also export them."""
+"""Pascal VOC's mask folders, as CVAT and LabelMe also export them, and other masks with a list of classes."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from monai_fss.data.pictures import open_picture
 Colour = tuple[int, ...]
 
 _VOID_INDEX, _VOID_COLOUR = 255, (224, 224, 192)
+_COLOUR_LISTS = ("labelmap.txt", "label_colors.txt")  # CVAT's
+_INDEX_LISTS = ("class_names.txt", "label_names.txt", "_classes.csv")  # LabelMe's and Roboflow's
 _BACKGROUNDS = ("background", "_background_", "__background__")
 
 
@@ -22,17 +25,37 @@ def _standard_colour(index: int) -> Colour:
     return tuple(sum((index >> 3 * bit + channel & 1) << 7 - bit for bit in range(3)) for channel in range(3))
 
 
+def class_list(root: Path) -> Path | None:
+    """The file that names the classes of the export in `root`."""
+    return next(filter(Path.is_file, (root / name for name in (*_COLOUR_LISTS, *_INDEX_LISTS))), None)
+
+
+def _entries(path: Path) -> Iterator[tuple[int, str, Colour]]:
+    """Each class's index, name and colour."""
+    lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
+    for index, line in enumerate(line for line in lines if line and not line.startswith("#")):
+        if path.suffix == ".csv":
+            number, name = (cell.strip() for cell in line.split(",", 1))
+            if index or number.isdecimal():
+                yield int(number), name, _standard_colour(int(number))
+        elif path.name == "label_colors.txt" and (match := re.fullmatch(r"(\d+)\s+(\d+)\s+(\d+)\s+(.+)", line)):
+            yield index, match[4], tuple(map(int, match.groups()[:3]))
+        else:
+            name, colour, *_ = *(line.rsplit(":", 3) if line.count(":") >= 3 else line.split(":")), ""
+            yield index, name, tuple(map(int, colour.split(","))) if colour else _standard_colour(index)
+
+
 class Classes:
-    """The classes of the export in `root`, from CVAT's ``labelmap.txt`` or LabelMe's ``class_names.txt``."""
+    """The classes of the export in `root`, from its `class_list`."""
 
     def __init__(self, root: Path) -> None:
-        lists = [path for name in ("labelmap.txt", "class_names.txt") if (path := root / name).is_file()]
+        path = class_list(root)
         self.names: dict[int, str] = {}
         self.value_of_index: dict[int, int] = {}
         self.value_of_colour: dict[Colour, int] = {}
-        if lists:
-            with naming(lists[0]):
-                self._read(lists[0])
+        if path:
+            with naming(path):
+                self._read(path)
         else:
             self.names = {index: f"label_{index}" for index in range(1, _VOID_INDEX)}
             self.value_of_index = {index: index for index in range(_VOID_INDEX)}
@@ -41,17 +64,15 @@ class Classes:
         self.names[self.void] = VOID
         self.value_of_index = {0: 0, _VOID_INDEX: self.void} | self.value_of_index
         self.value_of_colour = {(0, 0, 0): 0, _VOID_COLOUR: self.void} | self.value_of_colour
-        self.states_colours = bool(lists) and lists[0].name == "labelmap.txt"
+        self.states_colours = path is not None and path.name in _COLOUR_LISTS
 
     def _read(self, path: Path) -> None:
-        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
-        for index, line in enumerate(line for line in lines if line and not line.startswith("#")):
-            name, colour, *_ = *(line.rsplit(":", 3) if line.count(":") >= 3 else line.split(":")), ""
+        for index, name, colour in _entries(path):
             value = 0 if name.lower() in _BACKGROUNDS else len(self.names) + 1
             if value:
                 self.names[value] = name
             self.value_of_index[index] = value
-            self.value_of_colour[tuple(map(int, colour.split(","))) if colour else _standard_colour(index)] = value
+            self.value_of_colour[colour] = value
         if 0 not in self.value_of_index.values():  # A list of the objects alone counts from 1.
             self.value_of_index = {value: value for value in self.names}
 
