@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from monai_fss.data.ledger import Ledger
+from monai_fss.data.ledger import Ledger, backup_notes
 from monai_fss.data.sources import Source, data_set_folder
 from monai_fss.data.tables import write_table
 from monai_fss.errors import InputError, printable
@@ -30,10 +30,11 @@ Groupings = dict[str, dict[str, str]]
 
 @dataclass(frozen=True)
 class Evaluation:
-    """What `evaluate` found: the content of ``summary.json``, and the folder that holds it."""
+    """What `evaluate` found: ``summary.json``, the folder that holds it, and where edited files went."""
 
     summary: dict[str, Any]
     output: Path
+    notes: Sequence[str] = ()
 
     @property
     def means(self) -> dict[str, float | None]:
@@ -48,7 +49,8 @@ class Evaluation:
     @property
     def text(self) -> str:
         """The main figures and the problems, for a terminal."""
-        return "\n".join(map(printable, [*summary_lines(self.summary), f"Report: {self.output / REPORT}"]))
+        lines = [*summary_lines(self.summary), *self.notes, f"Report: {self.output / REPORT}"]
+        return "\n".join(map(printable, lines))
 
 
 def evaluate(
@@ -136,7 +138,7 @@ def evaluate(
     with ledger.write(SUMMARY) as path:
         path.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
     write_page(ledger, evaluation_page(summary, scored, groupings, confidences))
-    return Evaluation(summary, ledger.output)
+    return Evaluation(summary, ledger.output, backup_notes(ledger.backups))
 
 
 def _groupings(cases: Sequence[Case], truth: Path, table: Path | None, column: str | None) -> Groupings:

@@ -189,10 +189,15 @@ def test_only_its_own_untouched_files_are_replaced(save, rows, out):
     evaluate(masks, masks, out)
     assert rows()[0]["image"] == "'=1+1.png"
     (out / "metrics.csv").write_text("my notes")
+    text = evaluate(masks, masks, out).text
+    (backup,) = out.glob("backups/*/metrics.csv")
+    assert backup.read_text() == "my notes"
+    assert f"moved to {backup.parent}" in text
+    (other := out / "other").mkdir()
+    (other / "metrics.csv").write_text("another program's")
     with pytest.raises(InputError, match="--overwrite"):
-        evaluate(masks, masks, out)
-    assert (out / "metrics.csv").read_text() == "my notes"
-    assert evaluate(masks, masks, out, overwrite=True).means["dsc"] == 1
+        evaluate(masks, masks, other)
+    assert evaluate(masks, masks, other, overwrite=True).means["dsc"] == 1
 
 
 @pytest.mark.parametrize(
