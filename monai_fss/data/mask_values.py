@@ -76,7 +76,7 @@ def _cut(grey: np.ndarray, luma: np.ndarray | None = None) -> np.ndarray:
             raise UnusableError("is an image, not a mask: most of it is neither background nor object")
         marked = grey > 0.1 * peak
         levels = plateaus(grey * marked)
-        hues = plateaus(luma * marked) if luma is not None else ()
+        hues = plateaus(luma * marked) if luma is not None else levels
         if (len(levels) and levels[0] < 0.7 * peak) or (len(hues) and hues[0] < 0.7 * hues[-1]):
             raise UnusableError(_BLENDED)
     return (grey > peak / 2) * np.uint8(255 if peak > 1 + _ROUNDING else 1)

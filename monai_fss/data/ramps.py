@@ -35,7 +35,7 @@ def is_ramp(grey: np.ndarray) -> bool:
 
     steps = product((-1, 0, 1) if len(grey) > 1 else (0,), (-1, 0, 1), (-1, 0, 1))
     around = {step: beside(*step) for step in steps if any(step)}
-    equal = sum((other == own).astype(int) for other in around.values())
+    equal = np.sum([other == own for other in around.values()], axis=0)
     opposite = [(around[z, y, x], around[-z, -y, -x]) for z, y, x in around if (z, y, x).count(0) == 2]
     on_slope = np.any([(lower < own) & (own < higher) for lower, higher in opposite], axis=0)
     is_point = (counts == 1) & (mean_by_value(np.any(list(around.values()), axis=0)) == 0)  # a numbered click

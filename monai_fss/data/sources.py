@@ -156,8 +156,8 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
         else:
             suffix = path.suffix.lower()
             passed_over[f"{suffix} file" if suffix[1:2].isalpha() and len(suffix) <= 6 else "other file"] += 1
-    for name, files, *kind in sorter.images() if sorter else ():
-        sources.append(Source(name, tuple(base / file for file in files), *kind))
+    for name, files, is_volume, is_regular in sorter.images() if sorter else ():
+        sources.append(Source(name, tuple(base / file for file in files), is_volume, is_regular))
 
     if not sources:
         found = ", ".join(f"{kind}: {count}" for kind, count in passed_over.most_common(5))

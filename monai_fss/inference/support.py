@@ -24,6 +24,7 @@ from monai_fss.errors import InputError
 from monai_fss.inference import support_rules as rules
 from monai_fss.inference.prototype_file import SavedPrototype
 from monai_fss.inference.support_files import Loader, list_folder, list_pairs
+from monai_fss.inference.support_instances import merge_instances
 from monai_fss.inference.support_labels import (
     OBJECT,
     UNNAMED,
@@ -159,11 +160,12 @@ class SupportSet:
         if support is None:
             return
         if not isinstance(support, str | os.PathLike):
-            listed = list_pairs(support)
-        elif (path := Path(support).expanduser().absolute()).is_dir():
+            listed = list_pairs(support, self._picked)
+        elif (path := Path(support).expanduser().absolute()).is_dir() or path.suffix.lower() == ".json":
             listed = list_folder(path, self._picked)
         else:
             return self._read_saved(path)
+        listed = listed if self._picked else merge_instances(listed)
         self._names |= listed.names
         self._read_notes += listed.notes
         for key, load in tqdm(listed.loaders.items(), "Supports", unit="image", disable=None, delay=1, leave=False):

@@ -47,6 +47,8 @@ def list_folder(folder: Path, labels: Mapping[int, str] | None = None) -> Listed
     `folder` may also be a ``dataset.json`` or a COCO file.
     """
     folder = data_set_folder(folder)
+    if not folder.exists():
+        raise InputError(f"{folder}: no such file or folder")
     if folder.is_file():
         root = folder.parents[folder.parent.name == "annotations"]
         return _with_masks(find_images(root).sources, folder, labels)
@@ -107,7 +109,7 @@ def load_sample(
 
 def _looks_inverted(masks: np.ndarray) -> bool:
     border = np.concatenate([masks[:, [0, -1]], masks[:, :, [0, -1]]], axis=None)
-    return np.count_nonzero(border) > _INVERTED_BORDER * border.size
+    return bool(np.count_nonzero(border) > _INVERTED_BORDER * border.size)
 
 
 def _mask_at(path: Path | Source, image: Any) -> Source:
@@ -166,7 +168,7 @@ def _numbered(pairs: Mapping[str, tuple[Any, Any]], labels: Mapping[int, str] | 
     loaders: dict[str, Loader] = {}
     for name, (image, mask) in pairs.items():
         is_box = isinstance(mask, tuple) and len(mask) in (4, 5) and np.isscalar(mask[0])
-        loaders[name] = partial(load_sample, image, *((None, [mask]) if is_box else (mask, None)), numbering)
+        loaders[name] = partial(load_sample, image, None if is_box else mask, [mask] if is_box else None, numbering)
     names = {value: name for value, name in numbering.names.items() if name}
     if len(names) == 1 and not labels:  # Beside plain masks of 0 and 255, the one label takes their value.
         names[OBJECT] = next(iter(names.values()))

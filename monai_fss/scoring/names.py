@@ -41,15 +41,20 @@ class NameMatch:
         names = self.numberings[0].names
         true, *held = [{value for mask in side for value in mask.values} for side in seen]
         values = list(self._picked or sorted(true))
-        labels = {value: (self._picked or {}).get(value) or names.get(value) for value in values}
+        given = {value: (self._picked or {}).get(value) or names.get(value) for value in values}
         unnamed = [each for each in zip(self._methods, held, self._names, strict=True) if each[1] and not each[2]]
         goes_by_name = bool(true) and true <= names.keys()
         goes_by_name &= all(len(true) > 1 and true & values for _, values, _ in unnamed)
-        labels = {value: name or default_name(value, values) for value, name in labels.items()}
+        labels = {value: name or default_name(value, values) for value, name in given.items()}
         plan, warnings = plan_labels(seen, self._methods, labels if self._picked or goes_by_name else None)
 
         if goes_by_name and len(true) == 1:
             plan = replace(plan, merged=tuple(side <= true for side in (true, *held)))
+            warnings += [
+                f"{method} predicts only other labels, so all of {listed(plan.labels.values())} counts as missed."
+                for method, side in zip(self._methods, held, strict=True)
+                if len(side) == 1 and side != true
+            ]
         elif len(true) == len(plan.labels) == 1 and names and not self._picked:
             plan = replace(plan, labels={value: names.get(value, name) for value, name in labels.items()})
         elif len(plan.labels) > 1:

@@ -201,10 +201,9 @@ def test_a_seg_that_dcmqi_numbered_afresh_keeps_its_labels(tmp_path):
 
 @pytest.mark.parametrize("is_cropped", [False, True])
 def test_segmentations_that_slicer_saved(tmp_path, is_cropped):
-    from tests.label.slicer_logic import Slicer
-
+    logic = pytest.importorskip("tests.label.slicer_logic")  # Slicer's library has no wheel for some machines.
     image = volume(tmp_path / "ct.nii.gz")
-    scene, geometry = Slicer(image, ["Lèvre", "tumour", "background"]), read_geometry(image)
+    scene, geometry = logic.Slicer(image, ["Lèvre", "tumour", "background"]), read_geometry(image)
     storage = scene.segmentation.CreateDefaultStorageNode()
     storage.SetCropToMinimumExtent(is_cropped)
 

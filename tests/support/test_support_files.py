@@ -28,6 +28,25 @@ def test_a_folder_paths_and_arrays_teach_the_same(toy, folder, shapes):
     assert len({load_support(toy(), support).fingerprint for support in (folder, paths, arrays)}) == 1
 
 
+def test_numbered_objects_teach_as_their_binary_copy(toy, folder):
+    y, x = np.mgrid[:96, :128]
+    numbered = np.uint8((8 * (y // 16) + x // 16 + 1) * ((y % 16 < 10) & (x % 16 < 10)))
+    prototypes = []
+    for mask in (numbered, np.uint8(255) * (numbered > 0)):
+        for path in (folder / "masks").iterdir():
+            Image.fromarray(mask).save(path)
+        load_support(network := toy(), folder)
+        prototypes.append(network.prototype.readout.numpy())
+    assert np.array_equal(*prototypes)
+
+
+def test_a_dataset_json_stands_for_its_folder(toy, folder):
+    (folder / "images").rename(folder / "imagesTr")
+    (folder / "masks").rename(folder / "labelsTr")
+    (folder / "dataset.json").write_text('{"labels": {"background": 0, "disc": 1}}')
+    assert list(load_support(toy(), folder / "dataset.json").labels.values()) == ["disc"]
+
+
 def test_images_beside_a_masks_folder_need_no_images_folder(toy, folder):
     expected = load_support(toy(), folder).fingerprint
     for image in (folder / "images").iterdir():

@@ -16,8 +16,9 @@ Item = Mapping[str, Any]
 
 def is_coco(content: Any) -> bool:
     """Whether it is COCO's layout for instances. Captions and panoptic segments have no category of their own."""
-    parts = [content.get(key) for key in ("images", "categories", "annotations")] if isinstance(content, dict) else [0]
-    return all(isinstance(part, list) for part in parts) and all("category_id" in each for each in parts[-1])
+    keys = ("images", "categories", "annotations")
+    has_lists = isinstance(content, dict) and all(isinstance(content.get(key), list) for key in keys)
+    return has_lists and all("category_id" in each for each in content["annotations"])
 
 
 def open_images(content: Item) -> Iterator[tuple[str, Annotation]]:
@@ -42,7 +43,7 @@ def open_images(content: Item) -> Iterator[tuple[str, Annotation]]:
 def _draw(image: Item, objects: Sequence[tuple[int, Item]], like: Geometry | None, values: Renumbering) -> Drawn:
     height, width = int(image["height"]), int(image["width"])
     check_size(1, height, width)
-    runs = defaultdict(list)
+    runs: dict[int, list[Any]] = defaultdict(list)
     try:
         for own, each in objects:
             if own in values:

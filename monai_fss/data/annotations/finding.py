@@ -151,7 +151,8 @@ def _in_class_folders(base: Path, files: Files) -> Iterator[Found]:
 
 def _in_voc_folders(base: Path, files: Files) -> Iterator[Found]:
     """Of a picture's masks, that of its classes is the one to read."""
-    here, classes, ranked = _absolute(base), cache(Classes), {}
+    here, classes = _absolute(base), cache(Classes)
+    ranked: dict[tuple[str, str], tuple[tuple[bool, int], str]] = {}
     for name in filter(files.get, files):
         path = f"{here.name}/{name}"
         if (match := layouts.VOC_FOLDER.search(path)) and not match[1].endswith("Visualization"):

@@ -112,8 +112,8 @@ def masks_beside(files: Files) -> dict[str, str]:
                 images[mask] = image
         stems = {stem(name): name for name in names if not is_slicers(name)}
         for mask in filter(is_slicers, names):
-            if image := stems.get(stem(mask)) or stems.get(_SLICERS_SUFFIX.sub("", stem(mask))):
-                images[mask] = image
+            if namesake := stems.get(stem(mask)) or stems.get(_SLICERS_SUFFIX.sub("", stem(mask))):
+                images[mask] = namesake
     return images
 
 

@@ -88,9 +88,9 @@ def _is_dicom(path: Path) -> bool:
 def _by_case_folder(images: Sequence[Source], pairing: Pairing) -> Iterator[Claim]:
     """``s1/liver.nii.gz`` and ``s1/spleen.nii.gz`` are of ``s1.nii.gz``, or of the only image in ``s1``."""
     named, inside = defaultdict(list), defaultdict(list)
-    for image in images:
-        named[owner_of(stem(image.name).removesuffix("_0000"))].append(image)
-        inside[owner_of(posixpath.dirname(image.name))].append(image)
+    for each in images:
+        named[owner_of(stem(each.name).removesuffix("_0000"))].append(each)
+        inside[owner_of(posixpath.dirname(each.name))].append(each)
 
     def owner(path: str) -> Source | None:
         key = owner_of(path)

@@ -50,7 +50,7 @@ def frames_of_reference(dataset: Dataset) -> set[str]:
 
 
 def _contours(dataset: Dataset) -> dict[int, list[Dataset]]:
-    contours = defaultdict(list)
+    contours: dict[int, list[Dataset]] = defaultdict(list)
     for region in dataset.get("ROIContourSequence", ()):
         contours[region.ReferencedROINumber] += region.get("ContourSequence", ())
     return contours

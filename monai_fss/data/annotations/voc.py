@@ -100,7 +100,8 @@ class Classes:
         else:
             stray = next(colour for colour in colours if colour not in self.value_of_colour)
             raise UnusableError(f"has the colour {stray}, which no labelmap.txt beside its folder names")
-        return renumber(labels.reshape(1, *red.shape), self.names, values), Geometry((1, *red.shape))
+        shape = (1, red.shape[0], red.shape[1])
+        return renumber(labels.reshape(shape), self.names, values), Geometry(shape)
 
     def _by_index(self, indices: np.ndarray, is_black_and_white: bool) -> np.ndarray:
         table: Mapping[int, int] = self.value_of_index
