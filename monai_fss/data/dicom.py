@@ -90,6 +90,7 @@ def read_dicom(files: Sequence[Path], size: int | None = None) -> Frames:
         (count, dataset.Rows, dataset.Columns),
         is_volume=count > 1,
         pixel_spacing=header.pixel_spacing(dataset),
+        itk_spacing=header.itk_spacing(dataset),
         dicom_files=tuple(files),
     )
     order, positions = frame_stack(dataset)
@@ -153,13 +154,13 @@ def _read_series(files: Sequence[Path]) -> Frames:
             if (header.frame_count(dataset), dataset.Rows, dataset.Columns) != (1, first.Rows, first.Columns):
                 raise UnusableError(f"is not a slice of the same size as {files[0].name}")
             positions.append(header.position(dataset))
-            if positions[-1] is None or (axes := header.orientation(dataset)) is None:
+            if positions[-1] is None or header.orientation(dataset) is None:
                 raise UnusableError("is a slice whose position or orientation is missing or damaged")
             if not _is_parallel(dataset, 0, first):
                 raise UnusableError(f"is not a slice of the same orientation and pixel spacing as {files[0].name}")
             slices.append(physical(next(decode_frames(dataset))[0], dataset, 0))
             paddings.append(padding_range(dataset, 0))
-    order = _spatial_order(axes, positions)
+    order = _spatial_order(np.asarray(header.orientation(first)), positions)
     if order is None:
         raise UnusableError(
             "hold several slices at one position, and their headers do not tell which volume each belongs to: "

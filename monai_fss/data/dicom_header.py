@@ -165,6 +165,16 @@ def pixel_spacing(dataset: Dataset, frame: int = 0) -> tuple[float, float] | Non
     return _pair(np.divide(detector, _magnification(dataset, frame)))
 
 
+def itk_spacing(dataset: Dataset) -> tuple[float, float]:
+    """What ITK takes for `pixel_spacing`: one attribute, which depends on the SOP class."""
+    name = uid.UID(sop_class(dataset)).name
+    if "X-Ray" in name or "Radiography" in name:
+        keyword = "PixelSpacing" if "SharedFunctionalGroupsSequence" in dataset else "ImagerPixelSpacing"
+    else:
+        keyword = "NominalScannedPixelSpacing" if name.startswith("Multi-frame") else "PixelSpacing"
+    return _pair(numbers(frame_group(dataset, 0, "PixelMeasuresSequence"), keyword)) or (1.0, 1.0)
+
+
 def _pair(values: Any) -> tuple[float, float] | None:
     is_valid = np.shape(values) == (2,) and all(0 < value < np.inf for value in values)
     return (float(values[0]), float(values[1])) if is_valid else None

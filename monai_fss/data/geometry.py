@@ -27,6 +27,7 @@ class Geometry:
         is_volume: whether it is a volume or a cine, whose mask is not a PNG.
         placement: the 4 x 4 matrix from (column, row, frame) to the patient's RAS space, where the file gives one.
         pixel_spacing: millimetres between rows and between columns, for a picture that has no placement.
+        itk_spacing: the same as ITK reads it from a DICOM picture or cine, without its calibration.
         millimetres_per_unit: the unit of `placement`.
         evenly_spaced: false where slices lie at distances that `placement` can only approximate.
         slice_heights: each frame's distance along their normal, where they are not evenly spaced.
@@ -57,6 +58,7 @@ class Geometry:
     says_upright: bool = field(default=False, repr=False)
     file: Path | None = field(default=None, repr=False)
     slice_heights: tuple[float, ...] = field(default=(), repr=False)
+    itk_spacing: tuple[float, float] | None = field(default=None, repr=False)
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -1,6 +1,7 @@
 """The fields of a NIfTI header that place its voxels. Programs disagree on them, so a mask gets its image's own."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,8 @@ def fields_for(geometry: Geometry) -> Mapping[str, Any]:
         return geometry.nifti_header
     import nibabel
 
+    if geometry.placement is None and geometry.itk_spacing:
+        geometry = replace(geometry, pixel_spacing=geometry.itk_spacing)
     header, square = nibabel.Nifti2Header(), without_shear(geometry.affine)
     shear = _shear(geometry.affine, geometry.stored_shape[::-1])
     header.set_sform(square if shear <= ROUNDING else geometry.affine, "scanner")

@@ -185,7 +185,7 @@ def _add_nominal_planes(segmentation: Dataset, geometry: Geometry) -> None:
     """dcmqi reads no SEG without planes. These are a NIfTI mask's, and belong to no frame of reference."""
     shared = segmentation.SharedFunctionalGroupsSequence[0]
     shared.PlaneOrientationSequence = highdicom.PlaneOrientationSequence("PATIENT", (1, 0, 0, 0, 1, 0))
-    shared.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(geometry.pixel_spacing or (1, 1), 1, 1)
+    shared.PixelMeasuresSequence = highdicom.PixelMeasuresSequence(geometry.itk_spacing or (1, 1), 1, 1)
     for group in segmentation.PerFrameFunctionalGroupsSequence:
         frame = group.FrameContentSequence[0].get("TemporalPositionIndex", 1) - 1
         group.PlanePositionSequence = highdicom.PlanePositionSequence("PATIENT", (0, 0, frame))

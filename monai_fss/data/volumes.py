@@ -72,7 +72,7 @@ def read_nrrd_voxels(header: dict[str, Any], file: BinaryIO) -> np.ndarray:
 
     if header["encoding"] not in ("gzip", "gz", "bzip2", "bz2"):
         return nrrd.read_data(header, file)
-    one_voxel = {key: header[key] for key in ("type", "endian") if key in header}
+    one_voxel: dict[str, Any] = {key: header[key] for key in ("type", "endian") if key in header}
     one_voxel |= {"dimension": 1, "sizes": np.ones(1, int), "encoding": "raw"}
     dtype = nrrd.read_data(one_voxel, io.BytesIO(bytes(8))).dtype
     if any(header.get(key, 0) > 0 for key in ("line skip", "lineskip", "byte skip", "byteskip")):

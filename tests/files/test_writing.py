@@ -72,6 +72,29 @@ def test_a_photographs_nifti_mask_lies_on_it_in_itk(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "keywords", [("PixelSpacing",), ("ImagerPixelSpacing",), ("PixelSpacing", "ImagerPixelSpacing")]
+)
+@pytest.mark.parametrize(
+    "sop_class",
+    [
+        uid.ComputedRadiographyImageStorage,
+        uid.DigitalMammographyXRayImageStorageForPresentation,
+        uid.XRayAngiographicImageStorage,
+        uid.UltrasoundMultiFrameImageStorage,
+        uid.SecondaryCaptureImageStorage,
+        uid.MultiFrameGrayscaleByteSecondaryCaptureImageStorage,
+    ],
+)
+def test_a_calibrated_pictures_mask_lies_on_it_in_itk(tmp_path, sop_class, keywords):
+    spacings = dict(zip(keywords, ([0.2, 0.25], [0.3, 0.35]), strict=False))
+    content = dataset(photograph()[..., 0], sop_class=sop_class, EstimatedRadiographicMagnificationFactor=2, **spacings)
+    write_mask(blob()[None], read_geometry(save_dicom(tmp_path / "a.dcm", content)), tmp_path / "a.nii.gz")
+    image, mask = (SimpleITK.ReadImage(tmp_path / name) for name in ("a.dcm", "a.nii.gz"))
+    assert mask.GetSpacing() == pytest.approx(image.GetSpacing())
+    assert (mask.GetOrigin(), mask.GetDirection()) == (image.GetOrigin(), image.GetDirection())
+
+
+@pytest.mark.parametrize(
     ("mask", "name", "cause"),
     [
         (blob().T[None], "a.png", "does not fit"),
