@@ -67,7 +67,7 @@ def _geometry(image: Any, header: Any, path: Path) -> Geometry:
         slices_by_name={NAMES_RISE: rising, NAMES_FALL: rising[::-1]}.get(description, ()),
         nifti_header=fields,
         follows_itk=is_itks(header),
-        says_upright=description == UPRIGHT.encode(),
+        says_upright=description.startswith(UPRIGHT.encode()),
         file=path,
     )
 

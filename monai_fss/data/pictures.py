@@ -17,8 +17,8 @@ from monai_fss.data.geometry import Geometry
 from monai_fss.data.guards import MAX_PIXELS, UnusableError, check_size
 from monai_fss.data.tiff_stacks import Stack, read_layout, read_stack
 
-UPRIGHT = "Upright: needs no EXIF rotation"
-"""The comment in a mask that was written for a photograph whose size cannot show that."""
+UPRIGHT = "Upright, for a photograph with EXIF orientation "
+"""The comment in the mask of a turned photograph, followed by that number."""
 JPEG_FORMATS = ("JPEG", "MPO")
 _LSM = 34412  # the tag in which Zeiss's microscopes describe their pages
 # For each EXIF orientation: whether rows and columns swap, then whether the new rows and the new columns reverse.
@@ -106,7 +106,7 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
             values, tag = np.stack(decoded) if pages > 1 else decoded[0][None], _exif_orientation(image)
         dot_size = _dot_size(image) if pages > 1 else None
         # Most TIFF writers put a 1 in the tag unasked.
-        says_upright = (tag == 1 and image.format != "TIFF") or image.info.get("Comment") == UPRIGHT
+        says_upright = (tag == 1 and image.format != "TIFF") or str(image.info.get("Comment")).startswith(UPRIGHT)
     orientation = int(tag) if tag in _TURNS else 1
     if not extent:
         height, width = values.shape[1:3]

@@ -14,7 +14,7 @@ from monai_fss.data.formats import stem
 from monai_fss.data.geometry import Geometry
 from monai_fss.data.nifti import NAMES_FALL, NAMES_RISE
 from monai_fss.data.nifti_header import ROUNDING, fields_for, with_fields
-from monai_fss.data.pictures import UPRIGHT, turn_upright
+from monai_fss.data.pictures import UPRIGHT
 from monai_fss.data.sources import PathLike, Source
 from monai_fss.errors import InputError
 
@@ -107,10 +107,9 @@ def _format_by_suffix(path: Path) -> str:
 def _encode_png(picture: np.ndarray, geometry: Geometry) -> bytes:
     """A grey PNG. Pillow's search for each row's best filter gains nothing on a mask, so it writes only comments."""
     picture = np.ascontiguousarray(picture)
-    turned = turn_upright(picture[None], geometry.exif_orientation)[0]
-    if geometry.exif_orientation != 1 and turned.shape == picture.shape:
+    if geometry.exif_orientation != 1:
         file, notes = io.BytesIO(), PngImagePlugin.PngInfo()
-        notes.add_text("Comment", UPRIGHT)
+        notes.add_text("Comment", f"{UPRIGHT}{geometry.exif_orientation}")
         Image.fromarray(picture).save(file, "PNG", pnginfo=notes, compress_level=1)
         return file.getvalue()
     from imagecodecs import PNG, png_encode
@@ -124,5 +123,5 @@ def _encode_nifti(mask: np.ndarray, geometry: Geometry) -> bytes:
     rising = tuple(range(geometry.stored_shape[0]))
     image.header["descrip"] = {rising: NAMES_RISE, rising[::-1]: NAMES_FALL}.get(geometry.slices_by_name, b"")
     if geometry.exif_orientation != 1:
-        image.header["descrip"] = UPRIGHT
+        image.header["descrip"] = f"{UPRIGHT}{geometry.exif_orientation}"
     return image.to_bytes()

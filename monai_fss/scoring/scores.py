@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from monai_fss.data.alignment.rotation import noted_orientation
 from monai_fss.data.annotations.annotation import VOID_VALUE, Drawn
 from monai_fss.data.annotations.matching import Numbering
 from monai_fss.data.geometry import Geometry
@@ -124,7 +125,17 @@ def _read_truth(case: Case, numbering: Numbering) -> tuple[np.ndarray, Geometry,
 
 
 def _read_without_image(case: Case, read: Callable[[Geometry | None], Drawn]) -> Drawn:
-    """Contours and cropped masks borrow the grid of a prediction that covers the whole image."""
+    """Contours and cropped masks borrow the grid of a prediction that covers the whole image.
+
+    Our own mask of a turned photograph stands in for it, since the truth may have been drawn on the stored pixels.
+    """
+    for mask in filter(None, case.predictions):
+        if (orientation := noted_orientation(mask.files[0])) != 1:
+            try:
+                shape = read_mask_with_geometry(mask)[1].shape
+            except InputError:  # It is reported as the prediction's fault.
+                continue
+            return read(Geometry(shape, exif_orientation=orientation))
     if case.truth.annotation and case.truth.annotation.needs_grid:
         for mask in filter(None, case.predictions):
             if not mask.annotation or mask.annotation.is_run or not mask.annotation.needs_grid:

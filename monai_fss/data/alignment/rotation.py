@@ -1,7 +1,11 @@
 """Whether a photograph's mask was drawn on it upright, or on its stored pixels by a program that ignores EXIF."""
 
+import gzip
 import hashlib
 import os
+import re
+import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +13,9 @@ import numpy as np
 from monai_fss.data.geometry import Geometry
 from monai_fss.data.guards import UnusableError
 from monai_fss.data.ledger import LEDGER_FOLDER
-from monai_fss.data.pictures import turn_upright
+from monai_fss.data.pictures import UPRIGHT, turn_upright
+
+_HEADER_BYTES = 512
 
 
 def settle_rotation(labels: np.ndarray, own: Geometry, like: Geometry) -> np.ndarray:
@@ -27,6 +33,14 @@ def settle_rotation(labels: np.ndarray, own: Geometry, like: Geometry) -> np.nda
         f"photograph, or with -Orientation={like.exif_orientation} if on the stored pixels; "
         "or save both upright, with no tag"
     )
+
+
+def noted_orientation(mask: Path) -> int:
+    """The EXIF orientation of the photograph that we wrote a mask for, by the comment in its header, or 1."""
+    with suppress(OSError, EOFError, zlib.error), gzip.open(mask) if mask.suffix == ".gz" else mask.open("rb") as file:
+        if note := re.search(f"{UPRIGHT}([2-8])".encode(), file.read(_HEADER_BYTES)):
+            return int(note[1])
+    return 1
 
 
 def _is_ours(mask: Path) -> bool:
