@@ -19,7 +19,7 @@ def colour_cues(chance: Tensor, picture: Tensor) -> Tensor:
         chance: (B, 1, h, w) probability of the object.
         picture: (B, 3, H, W) standardised colours, at a whole multiple of that size.
     """
-    small = F.avg_pool2d(picture, picture.shape[2] // chance.shape[2])
+    small = F.avg_pool2d(picture, int(picture.shape[2] // chance.shape[2]))  # Tracing makes sizes tensors.
     cues = [_between_sides(chance, small, picture, reach) for reach in REACHES]
     return (2 * torch.cat([*cues, _fitted(chance, small, picture)], 1)).tanh()
 
