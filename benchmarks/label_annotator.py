@@ -21,6 +21,7 @@ from monai_fss.data.masks import read_mask
 from monai_fss.data.pairing import pair_masks
 from monai_fss.data.sources import Source, find_images
 from monai_fss.inference.bundle import load_network
+from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_prompts
 from monai_fss.label.learner import Learner
 from monai_fss.label.next_sample import RepresentativeOrder
@@ -81,9 +82,10 @@ class Annotator:
     def click(self, learner: Learner, source: Source) -> list[float]:
         """The DSC of the proposal, after each click in the middle of the largest error, and after a tight box alone."""
         truth, proposal = self.truth[source], propose(learner.pipeline, source)
+        grid = Grid.of_file(proposal.result.geometry)
 
         def answer(request: dict) -> np.ndarray:
-            return corrected(learner.pipeline, proposal, read_prompts(request, proposal.result.geometry), None)[0]
+            return corrected(learner.pipeline, proposal, read_prompts(request, grid), None)[0]
 
         masks, request = [proposal.result.slices > 0], {"foreground": [], "background": []}
         for _ in range(CLICKS):

@@ -1,7 +1,9 @@
 """The MONAI Label app: what each request does."""
 
 import logging
+import os
 import threading
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from monai_fss.data.sources import Source, as_source
 from monai_fss.errors import InputError, one_line
 from monai_fss.inference.bundle import load_network
 from monai_fss.label.datastore import StudiesDatastore
+from monai_fss.label.grid import Grid
 from monai_fss.label.learner import Learner
 from monai_fss.label.next_sample import RandomOrder, RepresentativeOrder
 from monai_fss.label.store import FINAL, LabelStore, NotFoundError
@@ -55,8 +58,10 @@ class FewShotApp(MONAILabelApp):
         return StudiesDatastore(self.learner.store, self.learner.labels, self._scratch)
 
     def init_infers(self) -> dict[str, InferTask]:
-        models = {
+        models: dict[str, tuple[str, str]] = {
             "proposal": (InferType.SEGMENTATION, "A mask from the labels so far"),
+            # Before `clicks`, so that it is OHIF's default. Slicer does not list its type.
+            "points": ("vista3d", "The proposal, corrected by OHIF's clicks on one of its labels"),
             "clicks": (InferType.DEEPGROW, "The proposal, corrected by foreground and background clicks and a box"),
         }
         return {name: ProposalTask(*model, self.learner, self._scratch) for name, model in models.items()}
@@ -84,21 +89,27 @@ class FewShotApp(MONAILabelApp):
         tag = str(request.get("label_tag") or "original") if request.get("save_label") and not upload else None
         if tag == FINAL:
             raise InputError(f"A proposal that nobody has reviewed cannot be tagged {FINAL!r}: submit it as a label")
+        # Points are voxels of the mask that comes back: a NRRD is for a viewer, and the others lie as the file does.
+        for_viewer = request.get("result_extension") == ".nrrd" and not upload
+        grid = partial(self.datastore().grid, str(request["image"])) if for_viewer else Grid.of_file
         with self._lock:
             self._update()
-            file, params = task({**request, "image": source})
+            file, params = task({**request, "image": source, "grid": grid})
         if tag and file:
             segments = [{"name": name} for name in params["label_names"]] if Path(file).suffix != ".png" else []
-            self.datastore().save_label(source.name, file, tag, {"params": params, "label_info": segments})
+            info = {"params": params, "label_info": segments}
+            try:
+                self.datastore().save_label(str(request["image"]), file, tag, info)
+            except InputError:
+                Path(file).unlink()
+                raise
         return {"label": file, "tag": tag, "file": file, "params": params}
-
-    def infer_wsi(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
-        raise InputError("This app does not segment whole slides")
 
     def batch_infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
         """Save a proposal for each image. MONAI Label's own loop needs a GPU, and stops at an unreadable file."""
-        outcomes = {}
-        for image in BatchInferTask().get_images({**request, "label_tag": None}, self.datastore()):
+        outcomes, chosen = {}, {"images": request.get("images") or "all"}
+        self.datastore().refresh()
+        for image in map(str, BatchInferTask().get_images(chosen, self.datastore())):
             try:
                 result = self.infer({**request, "image": image, "save_label": True, "output": None})
                 Path(result["file"]).unlink()
@@ -137,6 +148,7 @@ class FewShotApp(MONAILabelApp):
         """The prototype, as of now."""
         if model not in self._infers:
             return None
+        self.datastore().refresh()
         self.save()
         return str(self.learner.prototype_path)
 
@@ -153,6 +165,7 @@ class FewShotApp(MONAILabelApp):
 
     def _update(self) -> None:
         with self._lock:
+            self.learner.store.notice_changes()
             if self.learner.update() and self._server_mode:
                 if self._saving:
                     self._saving.cancel()
@@ -161,8 +174,8 @@ class FewShotApp(MONAILabelApp):
 
     def _upload(self, image: object) -> Source | None:
         """MONAI Label passes an uploaded file as a path. Any other path on this machine is not a client's to read."""
-        path = Path(str(image))
-        return as_source(path) if path.is_absolute() and self._scratch in path.resolve().parents else None
+        path = Path(os.path.normpath(str(image)))
+        return as_source(path) if self._scratch in path.parents else None
 
 
 def _named(kind: str, name: object, tasks: dict[str, Any]) -> Any:

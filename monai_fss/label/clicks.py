@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from scipy import linalg, ndimage, optimize
+from scipy.spatial import KDTree
 from torch.nn import functional as F
 
 MARGIN = 0.95
@@ -19,6 +20,8 @@ DEPTH_WEIGHT, DEPTH_LENGTH = 0.37, 0.08  # pixels far from the outline are the l
 NEAR_WEIGHT, NEAR_LENGTH = 0.4, 0.065  # the part of a bump that ignores colour
 REACH, REACH_PER_RADIUS = 0.2, 0.87  # the rest reaches further in a larger object
 COLOUR_WIDTH, BELIEF_WIDTH = 0.95, 1.8
+BESIDE = 0.15  # a click this near to an object is taken to be about it
+SPECK = 0.1  # a connected component under this share of its label's largest is no object
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +38,21 @@ class Prompts:
     background: np.ndarray
     box: np.ndarray | None = None
 
-    def pointed_at(self, logits: np.ndarray) -> float:
-        """How much of the label with these (D, h, w) logits the annotator is pointing at."""
+    def pointed_at(self, logits: np.ndarray, extent: np.ndarray) -> int:
+        """Which of the labels with these (L, D, h, w) logits is meant, by a client that does not say.
+
+        It is the one that fills most of the box, or whose object is nearest to the clicks: a click goes on what was
+        missed, where the logits are at their least reliable. Only far from every object do they decide.
+        """
+        objects = (logits > 0) & (logits == logits.max(axis=0))
         if not len(self.foreground) and self.box is not None:
-            return float((logits[_window(self.box, logits.shape)] > 0).mean())
+            return int(np.argmax([plane[_window(self.box, plane.shape)].sum() for plane in objects]))
         clicks = self.foreground if len(self.foreground) else self.background
-        return float(logits[_cells(clicks, logits.shape)].mean())
+        scale = extent / extent[1:].max()
+        distances = [_distance(plane, clicks, scale) for plane in objects] if len(objects) > 1 else [0.0]
+        if min(distances) < BESIDE:
+            return int(np.argmin(distances))
+        return int(np.argmax([plane[_cells(clicks, plane.shape)].mean() for plane in logits]))
 
 
 def correct(logits: np.ndarray, pixels: np.ndarray, extent: np.ndarray, prompts: Prompts) -> np.ndarray:
@@ -69,6 +81,14 @@ def correct(logits: np.ndarray, pixels: np.ndarray, extent: np.ndarray, prompts:
     if not inside[tuple(axis[sides > 0] for axis in cells)].all():
         return belief  # a click on the object outside the box is the later word
     return np.where(inside, belief, -MARGIN)
+
+
+def _distance(mask: np.ndarray, clicks: np.ndarray, scale: np.ndarray) -> float:
+    """The mean distance from the clicks to a mask without its specks."""
+    components = ndimage.label(mask)[0]
+    sizes = np.bincount(components[mask], minlength=1)
+    points = (np.argwhere(mask)[sizes[components[mask]] >= SPECK * sizes.max()] + 0.5) / mask.shape
+    return float(KDTree(points * scale).query(clicks * scale)[0].mean()) if len(points) else np.inf
 
 
 def _bumps(features: np.ndarray, cells: tuple[np.ndarray, ...], sides: np.ndarray, lack: np.ndarray) -> np.ndarray:

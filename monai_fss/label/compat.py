@@ -1,5 +1,6 @@
 """Everything that MONAI Label 0.8.5 needs in order to run beside current libraries."""
 
+import json
 import sys
 from functools import partial
 from importlib.util import find_spec
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 import pydicom.uid
 
 from monai_fss.errors import InputError
+from monai_fss.label.parameters import read_object, read_request
 
 # Their declared requirements would downgrade NumPy and pydicom and bring in SAM 2, so they are installed without...
 WITHOUT_DEPENDENCIES = ("monailabel==0.8.5", "pydicom-seg==0.4.1")
@@ -64,3 +66,11 @@ def name_token_algorithm() -> None:
     from monailabel.endpoints.user import auth
 
     auth.jwt = SimpleNamespace(decode=partial(jwt.decode, algorithms=["RS256"]))
+
+
+def check_parameters() -> None:
+    """MONAI Label takes whatever JSON a form holds for an object, and fails on anything else."""
+    from monailabel.endpoints import datastore, infer
+
+    datastore.json = SimpleNamespace(loads=read_object)
+    infer.json = SimpleNamespace(loads=read_request, dumps=json.dumps)

@@ -1,6 +1,7 @@
 """The store behind MONAI Label's datastore interface."""
 
 import hashlib
+import os
 import shutil
 import tempfile
 from collections import Counter
@@ -8,21 +9,23 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
 from monailabel.interfaces.datastore import Datastore
 
 from monai_fss.data import dicom_header
-from monai_fss.data.atomic import atomic_write
-from monai_fss.data.formats import Format, format_by_content, format_by_name, stem
+from monai_fss.data.formats import Format, format_by_content, stem
+from monai_fss.data.geometry import Geometry
 from monai_fss.data.guards import naming
 from monai_fss.data.ledger import file_digest
-from monai_fss.data.reading import read_geometry, read_image
+from monai_fss.data.reading import read_geometry
 from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
 from monai_fss.label.export import copy_support
+from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_label
-from monai_fss.label.outgoing import write_view
+from monai_fss.label.outgoing import view_suffix, write_view
 from monai_fss.label.store import FINAL, LabelStore, NotFoundError
+from monai_fss.label.ties import Tie, stamp
+from monai_fss.label.uploads import add_image, file_name, opened_grid
 
 KEPT_VIEWS = 8
 
@@ -41,17 +44,22 @@ class StudiesDatastore(Datastore):
         self._labels = labels
         self._scratch = scratch
         self._name, self._description = store.studies.name, ""
-        self._views: dict[str, Path] = {}
+        self._views: dict[Path, str] = {}  # with the stamp of what each shows
+        self._opened: dict[str, Tie] = {}  # what viewers were given, and may be drawing on, by name
 
     def source(self, image_id: str) -> Source:
         """The image with this id, this id without its suffix, or this SeriesInstanceUID, which is what OHIF sends."""
-        name = self.store.name_of(image_id)
-        if name is None:
+        if name := self._name_of(image_id):
+            self.store.notice_changes(name)
+        else:
             self.store.refresh()
-            name = self.store.name_of(image_id) or self._series_named(image_id)
-        if name is None:
+        if not (name := self._name_of(image_id) or self._otherwise_named(image_id)):
             raise NotFoundError(f"There is no image {image_id!r}")
         return self.store.sources[name]
+
+    def grid(self, image_id: str, geometry: Geometry) -> Grid:
+        """The voxels in which the viewer that asks by this id sees the image."""
+        return opened_grid(self.store, image_id, self.source(image_id).name, geometry) or Grid.of_view(geometry)
 
     def name(self) -> str:
         return self._name
@@ -69,21 +77,24 @@ class StudiesDatastore(Datastore):
         self.store.refresh()
 
     def status(self) -> dict[str, Any]:
+        self.store.notice_changes()
         tags = Counter({tag: len(labels) for tag, labels in self.store.labels.items()})
         return {"total": len(self.store.sources), "completed": tags[FINAL], "label_tags": dict(+tags)}
 
     def json(self) -> dict[str, Any]:
         self.store.refresh()
-        objects: dict[str, Any] = {
-            name: {"image": {"ext": _suffix(name), "info": {"name": name, **self.store.info(name)}}, "labels": {}}
-            for name in self.store.sources
-        }
+        objects: dict[str, Any] = {}
+        for name, source in self.store.sources.items():
+            info = {**self.store.info(name), "name": _view_name(source)}
+            objects[name] = {"image": {"ext": view_suffix(source), "info": info}, "labels": {}}
         for tag, labels in self.store.labels.items():
             for name, path in labels.items():
-                objects[name]["labels"][tag] = {"ext": _suffix(path.name), "info": self.get_label_info(name, tag)}
+                info = {**self.store.info(name, tag), "name": path.name}
+                objects[name]["labels"][tag] = {"ext": path.name.removeprefix(stem(path.name)), "info": info}
         return {"name": self._name, "description": self._description, "objects": objects}
 
     def datalist(self) -> list[dict[str, Any]]:
+        self.store.refresh()
         pairs = ((self.store.sources[name].files, label) for name, label in self.store.final.items())
         return [
             {"image": str(files[0] if len(files) == 1 else files[0].parent), "label": str(to)} for files, to in pairs
@@ -104,39 +115,27 @@ class StudiesDatastore(Datastore):
 
     def get_image_uri(self, image_id: str) -> str:
         source = self.source(image_id)
-        with naming(source):
-            versions = [(str(file), file.stat().st_mtime_ns) for file in source.files]
-        # Slicer caches downloads by name, and stacks numbered pictures that lie side by side.
-        key = hashlib.sha256(repr(versions).encode()).hexdigest()[:12]
-        view = self._views.pop(key, None)
-        self._views[key] = view or write_view(source, self._scratch / f"{PurePosixPath(source.name).stem[:99]}-{key}")
+        image, view = self.store.fingerprint(source.name), self._scratch / _view_name(source)
+        if self._views.pop(view, None) != image.stamp:
+            write_view(source, view)
+        self._views[view], self._opened[source.name] = image.stamp, image.tie()
         if len(self._views) > KEPT_VIEWS:
-            self._views.pop(next(iter(self._views))).unlink()
-        return str(self._views[key])
+            del self._views[oldest := next(iter(self._views))]
+            oldest.unlink()
+        return str(view)
 
     def get_image_info(self, image_id: str) -> dict[str, Any]:
         source, view = self.source(image_id), Path(self.get_image_uri(image_id))
         facts = {"name": view.name, "path": str(view), "checksum": f"SHA256:{file_digest(view)}"}
-        return {**self.store.info(source.name), **facts, **_uids(source)}
+        return {**self.store.info(source.name), **facts, **_uids(source.files[0])}
 
     def update_image_info(self, image_id: str, info: dict[str, Any]) -> None:
+        if not isinstance(info.get("strategy", {}), dict):  # MONAI Label adds to it at each next sample
+            raise InputError("The note strategy must be an object")
         self.store.update_info(self.source(image_id).name, None, info)
 
     def add_image(self, image_id: str, image_filename: str, image_info: dict[str, Any]) -> str:
-        """Copy an upload into the studies folder. Slicer uploads whatever was opened by hand before it submits."""
-        pixels = read_image(image_filename).pixels
-        self.store.refresh()
-        if known := self.store.name_of(image_id):
-            if np.array_equal(read_image(self.store.sources[known]).pixels, pixels):
-                return known
-            raise InputError(f"There is already another image called {image_id!r}: rename this one")
-        name = stem(image_id) + _suffix(image_filename)
-        path = self.store.studies / name
-        if path.name != name or name.startswith(".") or not format_by_name(name) or path.exists():
-            raise InputError(f"{name!r} must be a new file name with an image's suffix, and no folder")
-        with atomic_write(path) as temporary:
-            shutil.copyfile(image_filename, temporary)
-        return self.source(name).name
+        return add_image(self.store, image_id, Path(image_filename))
 
     def remove_image(self, image_id: str) -> None:
         raise InputError("This server never deletes an image: move the file out of the studies folder")
@@ -152,22 +151,26 @@ class StudiesDatastore(Datastore):
         return Path(self.get_label_uri(label_id, label_tag)).read_bytes()
 
     def get_label_uri(self, label_id: str, label_tag: str) -> str:
-        return str(self.store.labels[label_tag][self._labelled(label_id, label_tag)])
+        name = self._labelled(label_id, label_tag)  # first, since it may refresh the labels
+        return str(self.store.labels[label_tag][name])
 
     def get_label_info(self, label_id: str, label_tag: str) -> dict[str, Any]:
         name = self._labelled(label_id, label_tag)
-        return {"name": self.store.labels[label_tag][name].name, **self.store.info(name, label_tag)}
+        return {**self.store.info(name, label_tag), "name": self.store.labels[label_tag][name].name}
 
     def update_label_info(self, label_id: str, label_tag: str, info: dict[str, Any]) -> None:
         self.store.update_info(self._labelled(label_id, label_tag), label_tag, info)
 
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
-        if not isinstance(label_info, dict):
-            raise InputError("params must be a JSON object")
         source = self.source(image_id)
+        opened = self._opened.get(source.name)
+        if label_tag == FINAL and opened and not self.store.fingerprint(source.name).matches(opened):
+            raise InputError(f"{image_id!r} was replaced by another image after it was opened: open it again")
         geometry = read_geometry(source)
-        mask = read_label(Path(label_filename), geometry, self._labels, label_info)
+        mask = read_label(Path(label_filename), self.grid(image_id, geometry), self._labels, label_info)
         self.store.save(source.name, label_tag, mask, geometry, label_info)
+        if label_tag == FINAL:
+            self._opened.pop(source.name, None)
         return source.name
 
     def remove_label(self, label_id: str, label_tag: str) -> None:
@@ -175,6 +178,7 @@ class StudiesDatastore(Datastore):
 
     def get_dataset_archive(self, limit_cases: int | None) -> str:
         """Zip the labelled images as a support folder."""
+        self.store.refresh()
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             copy_support(self.store, Path(folder), limit_cases)
             archive = shutil.make_archive(folder, "zip", folder)
@@ -188,28 +192,42 @@ class StudiesDatastore(Datastore):
             raise NotFoundError(f"{name!r} has no label tagged {tag!r}")
         return name
 
-    def _series_named(self, uid: str) -> str | None:
-        if not uid.replace(".", "").isdecimal():
-            return None
-        names = [name for name, source in self.store.sources.items() if _uids(source).get("SeriesInstanceUID") == uid]
-        if len(names) > 1:
-            raise InputError(f"The series {uid} holds {len(names)} images: ask for one by its id, such as {names[0]!r}")
+    def _name_of(self, image_id: str) -> str | None:
+        return self.store.name_of(image_id) or self.store.name_of(file_name(image_id))
+
+    def _otherwise_named(self, image_id: str) -> str | None:
+        """By the name that it had when it was opened, the name of its download, or its series."""
+        sources = self.store.sources
+        if opened := self._opened.get(image_id):
+            names = [name for name in sources if self.store.fingerprint(name).matches(opened)]
+        elif image_id.replace(".", "").isdecimal():
+            names = [name for name in sources if _uids(sources[name].files[0]).get("SeriesInstanceUID") == image_id]
+            if len(names) > 1:
+                raise InputError(f"The series {image_id} holds {len(names)} images: ask by id, such as {names[0]!r}")
+        else:
+            names = [name for name in sources if _view_name(sources[name]) == image_id]
         return names[0] if names else None
 
 
-def _suffix(name: str) -> str:
-    return name.removeprefix(stem(name))
+def _view_name(source: Source) -> str:
+    """Slicer caches downloads by name, and stacks numbered pictures that lie side by side."""
+    key = hashlib.sha256(os.fsencode(source.name + stamp(source.files[0]))).hexdigest()[:12]
+    return f"{file_name(stem(PurePosixPath(source.name).name))}-{key}{view_suffix(source)}"
+
+
+def _uids(file: Path) -> dict[str, str]:
+    """What OHIF needs to open a DICOM image. The patient's name and ID stay in the file."""
+    return _read_uids(file, stamp(file))
 
 
 @lru_cache(maxsize=2**16)
-def _uids(source: Source) -> dict[str, str]:
-    """What OHIF needs to open a DICOM image. The patient's name and ID stay in the file."""
+def _read_uids(file: Path, version: str) -> dict[str, str]:
     keywords = ["StudyInstanceUID", "SeriesInstanceUID", "Modality"]
     try:
-        with naming(source):
-            if format_by_content(source.files[0]) is not Format.DICOM:
+        with naming(file):
+            if format_by_content(file) is not Format.DICOM:
                 return {}
-            header = dicom_header.read_header(source.files[0], keywords)
+            header = dicom_header.read_header(file, keywords)
             return {keyword: dicom_header.text(header, keyword) for keyword in keywords}
     except InputError:
         return {}

@@ -1,13 +1,20 @@
 """The submitted labels, with their images, as a support folder."""
 
+import logging
 import shutil
 import tempfile
 from pathlib import Path
 
-from monai_fss.data.formats import stem
-from monai_fss.data.sources import PathLike
-from monai_fss.errors import InputError
+from monai_fss.data.formats import data_files, stem
+from monai_fss.data.reading import read_geometry
+from monai_fss.data.sources import PathLike, Source
+from monai_fss.errors import InputError, printable
+from monai_fss.label.grid import Grid
+from monai_fss.label.incoming import read_drawn
+from monai_fss.label.outgoing import write_file
 from monai_fss.label.store import LabelStore
+
+logger = logging.getLogger(__name__)
 
 
 def export_labels(studies: PathLike, folder: PathLike, output: PathLike | None = None) -> int:
@@ -36,17 +43,31 @@ def export_labels(studies: PathLike, folder: PathLike, output: PathLike | None =
 def copy_support(store: LabelStore, folder: Path, limit: int | None = None) -> int:
     """Fill ``folder`` with the first ``limit`` labelled images, or all, and return their number."""
     names = sorted(store.final)[:limit]
+    for label in store.unmatched:
+        logger.warning("%s: is left out, since its image is no longer in %s", printable(str(label)), store.studies)
     if not names:
-        raise InputError(f"{store.folder}: no label has been submitted yet")
+        raise InputError(f"{store.folder}: no image has a submitted label")
     for name in names:
         files, image, label = store.sources[name].files, folder / "images" / name, store.final[name]
         if len(files) == 1:
             _copy(files[0], image)
+            for file in data_files(files[0]):
+                _copy(file, image.parent / file.relative_to(files[0].parent))
         else:  # A series gets a folder to itself, which gives it the same name there.
             for number, file in enumerate(files):
                 _copy(file, image / f"{number:05d}.dcm")
-        _copy(label, folder / "masks" / (name + label.name.removeprefix(stem(label.name))))
+        _copy_label(label, store.sources[name], folder / "masks")
+        if not store.fingerprint(name).is_current():
+            raise InputError(f"{store.sources[name]}: changed while it was copied")
     return len(names)
+
+
+def _copy_label(label: Path, image: Source, masks: Path) -> None:
+    if not image.is_volume and (geometry := read_geometry(image)).exif_orientation != 1:
+        # Older labels do not say that they are upright, which `segment` must be told.
+        write_file(read_drawn(label, Grid.of_view(geometry))[0], geometry, masks / f"{image.name}.png")
+    else:
+        _copy(label, masks / (image.name + label.name.removeprefix(stem(label.name))))
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -3,13 +3,19 @@
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, QueryParams
+from starlette.requests import Request
 from starlette.responses import JSONResponse, RedirectResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from monai_fss.errors import InputError, one_line
+from monai_fss.label.parameters import read_request
+from monai_fss.label.scratch import clear_uploads
 
 LOOPBACK = frozenset({"127.0.0.1", "localhost", "::1"})
 # MONAI Label's other routes forward requests, load scripts from the internet or reload the app without a login.
 SERVED = frozenset({"activelearning", "auth", "batch", "datastore", "infer", "info", "model", "session", "train"})
+TAKE_JSON = frozenset({"activelearning", "batch", "train"})  # as the whole body; the others take it in a form
 
 
 class Guard:
@@ -30,8 +36,26 @@ class Guard:
         self.hosts = LOOPBACK | {urlsplit(origin).hostname for origin in origins} if loopback else None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._own_answer(scope) if scope["type"] == "http" else None
-        await (answer or self.app)(scope, receive, send)
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        answer, unread = self._own_answer(scope), []
+        if answer is None and scope["path"].split("/")[1] in TAKE_JSON:
+            body = await Request(scope, receive).body()
+            unread.append({"type": "http.request", "body": body})
+            try:
+                read_request(b"{}" if body.strip() in (b"", b"null") else body)
+            except InputError as error:
+                answer = _refusal(400, one_line(error))
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def send_and_clear(message: Message) -> None:
+            if message.get("status", 0) >= 400:  # no other request is at work, since none of MONAI Label's yields
+                clear_uploads()
+            await send(message)
+
+        await (answer or self.app)(scope, receive_again, send_and_clear)
 
     def _own_answer(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
@@ -51,6 +75,10 @@ class Guard:
             return _refusal(404, "Not Found")
         if section == "model" and scope["method"] in {"PUT", "DELETE"}:
             return _refusal(405, "The prototype is made from the labels; start the server with --support to add one")
+        if scope["path"].startswith(("/infer/wsi/", "/infer/wsi_v2/")):
+            return _refusal(400, "This app does not segment whole slides")
+        if section == "infer" and QueryParams(scope["query_string"]).get("output") == "dicom_seg":
+            return _refusal(400, "This server gives no DICOM SEG: use segment with --format dicom-seg")
         return None
 
 

@@ -1,49 +1,42 @@
 """Label files and clicks as viewers send them."""
 
-import re
-import tempfile
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-import nrrd
 import numpy as np
 
+from monai_fss.data.formats import Format, format_by_name
 from monai_fss.data.geometry import Geometry
-from monai_fss.data.guards import check_size, naming
-from monai_fss.data.masks import read_mask
-from monai_fss.data.volumes import read_nrrd_header
+from monai_fss.data.masks import read_named_mask
+from monai_fss.data.pictures import turn_upright
+from monai_fss.data.reading import read_geometry
 from monai_fss.errors import InputError
 from monai_fss.inference.support_notes import some_of
 from monai_fss.label.clicks import Prompts
+from monai_fss.label.grid import Grid, as_offered
 
 MOST_CLICKS = 500
-# Slicer's own helper segments, which are no part of a label.
-_NOT_LABELS = ("background", "foreground_scribbles", "background_scribbles")
 
 
-def read_label(path: Path, geometry: Geometry, labels: Mapping[int, str], params: Mapping[str, Any]) -> np.ndarray:
+def read_label(path: Path, grid: Grid, labels: Mapping[int, str], params: Mapping[str, Any]) -> np.ndarray:
     """Read a submitted file as a (D, H, W) mask that holds the values of ``labels``.
 
     Raises:
         InputError: it is no mask, does not fit the image, or holds something that is not one of ``labels``.
     """
     # Slicer numbers the segments that it exports by their place in this list, whatever their "idx" says.
-    segments = params.get("label_info")
-    listed = [segment for segment in segments if isinstance(segment, dict)] if isinstance(segments, list) else []
-    names = [str(segment.get("name")) for segment in listed]
+    segments = params.get("label_info") or []
+    if not isinstance(segments, list) or not all(isinstance(segment, dict) for segment in segments):
+        raise InputError('label_info must be a list of segments, such as [{"name": "liver"}]')
     try:
-        if path.suffix == ".bin":
-            mask = _read_raw(path, geometry)
-        else:
-            with tempfile.TemporaryDirectory() as folder:
-                if segment_names := _flatten_segments(path, geometry, flat := Path(folder, "flat.nrrd")):
-                    path, names = flat, segment_names
-                mask = read_mask(path, geometry)
+        mask, own_names = (_read_raw(path, grid.geometry), {}) if path.suffix == ".bin" else read_drawn(path, grid)
     except InputError as error:  # a temporary file's name means nothing to the annotator
         raise InputError(str(error).replace(f"{path}:", "The label")) from error
     drawn = [int(value) for value in np.unique(mask[mask > 0])]
-    by_name = names and max(drawn, default=0) <= len(names)
+    names = own_names or {place: str(segment.get("name")) for place, segment in enumerate(segments, 1)}
+    by_name = names and names.keys() >= set(drawn)
     values = _by_name(drawn, names, labels) if by_name else _by_value(drawn, labels)
     stored = np.zeros(mask.shape, np.min_scalar_type(max(labels)))
     for old, new in zip(drawn, values, strict=True):
@@ -51,13 +44,19 @@ def read_label(path: Path, geometry: Geometry, labels: Mapping[int, str], params
     return stored
 
 
-def read_prompts(request: Mapping[str, Any], geometry: Geometry) -> Prompts | None:
-    """Read ``foreground`` and ``background`` clicks and a ``roi``, all in the voxels (x, y[, z]) of the image."""
-    size = np.array(geometry.stored_shape[::-1])
-    to_upright = np.linalg.solve(geometry.upright_affine, geometry.affine)
+def read_prompts(request: Mapping[str, Any], grid: Grid) -> Prompts | None:
+    """Read ``foreground`` and ``background`` clicks and a ``roi``, all in the client's voxels (x, y[, z])."""
+    size, to_slices = np.array(grid.size), grid.to_slices
+    if request.get("points") is not None:  # OHIF's form for a model of the type vista3d
+        points, sides = _numbers(request, "points"), _numbers(request, "point_labels")
+        if sides.shape != points.shape[:1]:
+            raise InputError("point_labels must hold a 1 or a 0 for each of the points")
+        request = {**request, "foreground": points[sides > 0].tolist(), "background": points[sides <= 0].tolist()}
+    if request.get("foreground") == request.get("background"):  # OHIF, while its row "background" is selected
+        request = {**request, "foreground": None}
 
     def fractions(voxels: np.ndarray) -> np.ndarray:
-        return (voxels @ to_upright[:3, :3].T + to_upright[:3, 3] + 0.5) / geometry.shape
+        return (voxels @ to_slices[:3, :3].T + to_slices[:3, 3] + 0.5) / grid.geometry.shape
 
     clicks = []
     for key in ("foreground", "background"):
@@ -73,6 +72,8 @@ def read_prompts(request: Mapping[str, Any], geometry: Geometry) -> Prompts | No
     roi, box = _numbers(request, "roi").ravel(), None
     if len(roi) == 6:  # Slicer: x0, x1, y0, y1, z0, z1
         corners = roi.reshape(3, 2).T
+        if "result_dtype" in request:
+            corners = _round_slicers_box(corners, grid.affine[:3, :3])
     elif len(roi) == 4:  # CVAT: x0, y0, x1, y1
         corners = np.c_[roi.reshape(2, 2), [0, size[2] - 1]]
     elif len(roi):
@@ -85,21 +86,27 @@ def read_prompts(request: Mapping[str, Any], geometry: Geometry) -> Prompts | No
     return Prompts(clicks[0], clicks[1], box) if box is not None or any(map(len, clicks)) else None
 
 
+def _round_slicers_box(corners: np.ndarray, to_patient: np.ndarray) -> np.ndarray:
+    """Slicer sends two corners of a box along the patient's axes. In an oblique volume, the other six reach further."""
+    all_corners = np.array(list(product(*(to_patient @ corners.T)))) @ np.linalg.inv(to_patient).T
+    return np.array([all_corners.min(axis=0), all_corners.max(axis=0)])
+
+
 def _numbers(request: Mapping[str, Any], key: str) -> np.ndarray:
     try:
         return np.atleast_1d(np.asarray_chkfinite(request.get(key) or [], dtype=float))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"{key} must hold lists of numbers, all of one length") from None
 
 
-def _by_name(drawn: list[int], names: list[str], labels: Mapping[int, str]) -> list[int]:
+def _by_name(drawn: list[int], names: Mapping[int, str], labels: Mapping[int, str]) -> list[int]:
     value_of = {name.casefold(): value for value, name in labels.items()}
-    if len(labels) == len(drawn) == 1 and not value_of.keys() & {name.casefold() for name in names}:
+    if len(labels) == len(drawn) == 1 and not value_of.keys() & {name.casefold() for name in names.values()}:
         return list(labels)  # the only segment was renamed
-    unknown = [names[place - 1] for place in drawn if names[place - 1].casefold() not in value_of]
+    unknown = [names[place] for place in drawn if names[place].casefold() not in value_of]
     if unknown:
         raise InputError(f"The label has the segment {some_of(unknown)}, {_advice(labels)}")
-    return [value_of[names[place - 1].casefold()] for place in drawn]
+    return [value_of[names[place].casefold()] for place in drawn]
 
 
 def _by_value(drawn: list[int], labels: Mapping[int, str]) -> list[int]:
@@ -129,40 +136,29 @@ def _read_raw(path: Path, geometry: Geometry) -> np.ndarray:
     return geometry.upright(np.fromfile(path, f"<u{size // voxels}").reshape(geometry.stored_shape))
 
 
-def _flatten_segments(path: Path, geometry: Geometry, target: Path) -> list[str]:
-    """If the file is a Slicer segmentation, write it to ``target`` as one layer of 1, 2, ... and return their names.
+def read_drawn(path: Path, grid: Grid) -> tuple[np.ndarray, dict[int, str]]:
+    """A label file's own values as upright slices (D, H, W), and the names that it gives them."""
+    geometry = grid.geometry
+    if grid.is_clients_own and format_by_name(path.name) not in (Format.PICTURE, Format.DICOM):
+        columns, rows, frames = grid.size
+        like = Geometry((frames, rows, columns), geometry.is_volume, grid.affine)
+        mask, names = read_named_mask(path, like)
+        return grid.slices(like.to_source(mask)), names
+    if geometry.exif_orientation != 1 and _is_on_stored_pixels(path, geometry):
+        frames, rows, columns = turn_upright(np.empty(geometry.stored_shape, bool), geometry.exif_orientation).shape
+        mask, names = read_named_mask(path, Geometry((frames, rows, columns)))
+        return turn_upright(mask, geometry.exif_orientation), names
+    return read_named_mask(path, as_offered(geometry))
 
-    Where segments overlap, the later one wins, as it does in Slicer's own export.
+
+def _is_on_stored_pixels(path: Path, photograph: Geometry) -> bool:
+    """Whether a label was drawn on a photograph's own file, by a program that ignores its EXIF rotation.
+
+    Its size can tell, and so can the spacing that ITK takes from a JPEG's dots per inch.
     """
-    if path.suffix.lower() != ".nrrd":
-        return []
-    with naming(path), path.open("rb") as file:
-        header = read_nrrd_header(file)
-        prefixes = [key.removesuffix("Name") for key in header if re.fullmatch(r"Segment\d+_Name", key)]
-        prefixes = [prefix for prefix in prefixes if header[f"{prefix}Name"] not in _NOT_LABELS]
-        if not prefixes:
-            return []
-        check_size(int(np.prod(header["sizes"][:-3]) * header["sizes"][-1]), *header["sizes"][-3:-1].tolist())
-        layers = nrrd.read_data(header, file).reshape(-1, *header["sizes"][-3:])
-        flat = np.zeros(layers.shape[1:], np.uint16)
-        for place, prefix in enumerate(prefixes, 1):
-            flat[layers[int(header.get(f"{prefix}Layer", 0))] == int(header.get(f"{prefix}LabelValue", place))] = place
-        plain: dict[str, Any] = {key: header[key] for key in ("space", "space origin") if key in header}
-        if "space directions" in header:
-            plain["space directions"] = header["space directions"][-3:]
-        nrrd.write(str(target), _uncropped(flat, header, plain, geometry), plain, compression_level=1)
-    return [header[f"{prefix}Name"] for prefix in prefixes]
-
-
-def _uncropped(flat: np.ndarray, header: Mapping[str, Any], plain: dict[str, Any], geometry: Geometry) -> np.ndarray:
-    """Slicer can crop a segmentation to what is drawn. Pad it again, and move the origin in ``plain`` to match."""
-    size = np.array(geometry.stored_shape[::-1])
-    before = np.array(header.get("Segmentation_ReferenceImageExtentOffset", "0 0 0").split(), int)
-    after = size - before - flat.shape
-    stated = re.search(r"Reference image geometry\|([^|]+)", header.get("Segmentation_ConversionParameters", ""))
-    extent = np.array(stated[1].strip(";").split(";")[-6:], int) if stated else None
-    is_cropped = before.any() if extent is None else np.array_equal(extent[1::2] - extent[::2] + 1, size)
-    if not is_cropped or min(*before, *after) < 0:
-        return flat
-    plain["space origin"] = plain["space origin"] - before @ plain["space directions"]
-    return np.pad(flat, np.c_[before, after])
+    try:
+        own = read_geometry(path)
+    except InputError:  # layers, which only `read_named_mask` reads
+        return False
+    is_swapped = own.stored_shape != photograph.stored_shape == (1, *own.stored_shape[:0:-1])
+    return is_swapped or not np.allclose(np.abs(own.affine[:2, :2]), np.eye(2))

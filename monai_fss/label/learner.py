@@ -17,8 +17,10 @@ from monai_fss.inference.prototype_file import read_tensors, write_tensors
 from monai_fss.inference.support import Support, SupportSet, load_support
 from monai_fss.inference.support_labels import OBJECT, Labels, parse_labels
 from monai_fss.inference.support_sample import Sample, make_sample
+from monai_fss.label.grid import Grid, as_offered
 from monai_fss.label.incoming import read_label
 from monai_fss.label.store import LabelStore
+from monai_fss.label.ties import stamp
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.training.finetune import Tuning, finetune
@@ -122,30 +124,32 @@ class Learner:
 
     def _key(self, name: str) -> str | None:
         """A support's key changes with its image or its label, so that comparing keys finds every change."""
-        files, label = self.store.sources[name].files, self.store.final[name]
+        label = self.store.final[name]
         try:
-            image, stat = files[0].stat(), label.stat()
-            digest = _digest(label, stat.st_ino, stat.st_size, stat.st_mtime_ns)
-        except OSError:
+            return json.dumps([name, _digest(label, stamp(label)), self.store.fingerprint(name).digest])
+        except (OSError, InputError):
             return None
-        return json.dumps([name, digest, len(files), image.st_size, int(image.st_mtime)])
 
     def _load(self, key: str) -> Sample:
-        """A label is read again to subtract it, by which time the store has set it aside."""
-        name, digest, *_ = json.loads(key)
-        label = next(self.store.replaced_path(name, digest).glob("[!.]*"), None) or self.store.final.get(name)
-        if label is None or name not in self.store.sources:
-            raise InputError(f"{name}: the image or its label is gone")
+        """A label is read again to subtract it, by which time the store has set it aside or its image has moved."""
+        store, (name, digest, image, *_) = self.store, json.loads(key)
+        label = next(store.replaced_path(name, digest).glob("[!.]*"), None)
+        names = (one for one in (name, *store.final) if one in store.sources)
+        name = next((one for one in names if store.fingerprint(one).digest == image), "")
+        label = label or store.final.get(name)
+        if not name or label is None or not store.fingerprint(name).is_current():
+            raise InputError("the image or its label has changed or gone")
         scan = read_image(self.store.sources[name], SUPPORT_SIZE)
         if stem(label.name) == PurePosixPath(name).name:  # as the store names them
-            sample = make_sample(scan, read_mask(label, scan.geometry))
+            sample = make_sample(scan, read_mask(label, as_offered(scan.geometry)))
             if set(sample.values) <= set(self.labels):
                 return sample
-        return make_sample(scan, read_label(label, scan.geometry, self.labels, {}))  # another program saved it
+        mask = read_label(label, Grid.of_view(scan.geometry), self.labels, {})  # another program saved it
+        return make_sample(scan, mask)
 
 
 @lru_cache(maxsize=2**16)
-def _digest(path: Path, *version: int) -> str:
+def _digest(path: Path, version: str) -> str:
     return file_digest(path)
 
 

@@ -1,7 +1,6 @@
 """Images and masks in the forms that viewers ask for."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,41 +9,48 @@ import numpy as np
 from PIL import Image
 from skimage import measure
 
+from monai_fss.data.formats import Format, format_by_name
 from monai_fss.data.geometry import LPS_TO_RAS, Geometry
+from monai_fss.data.itk_geometry import itk_affine
 from monai_fss.data.reading import read_image, read_values
 from monai_fss.data.sources import Source
 from monai_fss.data.writing import write_mask
 from monai_fss.errors import InputError
+from monai_fss.label.grid import Grid
 
 MASK_SUFFIXES = (".nrrd", ".nii.gz", ".nii", ".png")
 _AS_THEY_ARE = {1: "", 2: ""}  # unless it is told of several labels, `write_mask` may turn a PNG's 1 into 255
 
 
-def write_view(source: Source, stem: Path) -> Path:
-    """Write a copy of an image for a viewer, on the grid of our masks, and return its path.
+def view_suffix(source: Source) -> str:
+    """The format in which an image is downloaded. It is told from the listing, which opens no picture."""
+    return ".png" if format_by_name(source.files[0].name) is Format.PICTURE and not source.is_volume else ".nrrd"
+
+
+def write_view(source: Source, path: Path) -> None:
+    """Write a copy of an image for a viewer, on its `Grid.of_view`.
 
     Slicer's own readers ignore a photograph's EXIF rotation, and take a series only as one file.
     """
     scan = read_image(source)
-    geometry = scan.geometry
-    if geometry.spacing is None and not geometry.is_volume:
-        path = stem.with_name(f"{stem.name}.png")
+    if path.suffix == ".png":
+        if scan.geometry.is_volume:
+            raise InputError(f"{source}: is a volume with a picture's suffix; give it its own")
         picture = scan.pixels[0]
         Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture).save(path, compress_level=1)
     else:
-        path = stem.with_name(f"{stem.name}.nrrd")
-        values = scan.pixels if geometry.placement is None else read_values(source)[0]
-        channels = [geometry.to_source(channel) for channel in np.moveaxis(values, -1, 0)]
-        _write_nrrd(channels[0] if len(channels) == 1 else np.stack(channels), geometry, path, compress=False)
-    return path
+        grid = Grid.of_view(scan.geometry)
+        values = scan.pixels if scan.geometry.placement is None else read_values(source)[0]
+        channels = [grid.voxels(channel) for channel in np.moveaxis(values, -1, 0)]
+        write_nrrd(channels[0] if len(channels) == 1 else np.stack(channels), grid, path, compress=False)
 
 
-def write_file(mask: np.ndarray, geometry: Geometry, path: Path, compress: bool = True) -> None:
-    """Write a (D, H, W) mask with its values as they are, in the format that the suffix names."""
-    if path.suffix == ".nrrd":
-        _write_nrrd(geometry.to_source(mask), geometry, path, compress)
-    else:  # A series with uneven gaps is drawn on, and so stored on, the even grid that `write_view` gives it.
-        write_mask(mask, replace(geometry, evenly_spaced=True), path, labels=_AS_THEY_ARE)
+def write_file(mask: np.ndarray, geometry: Geometry, path: Path) -> None:
+    """Write a (D, H, W) mask as a PNG or NIfTI file, with its values as they are, in the order of the image's file."""
+    if geometry.dicom_files and geometry.is_volume:  # A tilted or uneven series is drawn on an even grid.
+        even = Geometry(geometry.stored_shape, True, itk_affine(geometry), slices_by_name=geometry.slices_by_name)
+        mask, geometry = even.from_source(geometry.to_source(mask)), even
+    write_mask(mask, geometry, path, labels=_AS_THEY_ARE)
 
 
 def contours(mask: np.ndarray, labels: Mapping[int, str]) -> list[dict[str, Any]]:
@@ -66,9 +72,9 @@ def _outlines(mask: np.ndarray) -> list[list[list[int]]]:
     return outlines
 
 
-def _write_nrrd(voxels: np.ndarray, geometry: Geometry, path: Path, compress: bool) -> None:
+def write_nrrd(voxels: np.ndarray, grid: Grid, path: Path, compress: bool) -> None:
     """Write (X, Y, Z) or (3, X, Y, Z) voxels."""
-    to_lps = LPS_TO_RAS @ geometry.affine
+    to_lps = LPS_TO_RAS @ grid.affine
     colour = voxels.ndim - 3
     header = {
         "space": "left-posterior-superior",

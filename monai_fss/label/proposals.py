@@ -37,20 +37,21 @@ def propose(pipeline: Pipeline, image: Any) -> Proposal:
 def corrected(pipeline: Pipeline, proposal: Proposal, prompts: Prompts, value: int | None) -> tuple[np.ndarray, int]:
     """Return the (D, H, W) boolean mask of one label after the prompts, and that label's value.
 
-    Without ``value``, the label is the likeliest one at the clicks or in the box.
+    Without ``value``, the label is the one that the prompts point at.
     """
     values, item = list(pipeline.support.labels), proposal.item
     logits = clean_up(item["pred"], pipeline.network.prototype.single_object.cpu())
     planes = np.full((len(values), item["geometry"].shape[0], *logits.shape[1:3]), -CUT_LOGIT, np.float32)
     planes[: len(logits)] = logits[:, None] if logits.ndim == 3 else np.moveaxis(logits, -1, 1)
+    geometry = item["geometry"]
+    spacing = geometry.spacing or (1.0, 1.0, 1.0)
+    extent = np.multiply(geometry.shape, [step or spacing[1] for step in spacing])  # a cine's frames are at no distance
     if value is None:
-        value = values[int(np.argmax([prompts.pointed_at(plane) for plane in planes]))]
+        value = values[prompts.pointed_at(planes, extent)]
     own = planes[values.index(value)]
     if len(values) > 1:  # where another label is likelier, this one is absent
         rival = np.delete(planes, values.index(value), axis=0).max(axis=0)
         own = np.minimum(own, own - rival)
-    geometry = item["geometry"]
-    extent = np.multiply(geometry.shape, geometry.spacing or 1.0)
     own = correct(own, to_pixels(item["image"]), extent, prompts)
     return restore_mask(np.moveaxis(own, 0, -1)[None], geometry.shape) > 0, value
 

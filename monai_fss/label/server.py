@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -13,7 +14,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from monai_fss.errors import InputError, one_line
-from monai_fss.label.compat import name_token_algorithm, require_monai_label
+from monai_fss.label.compat import check_parameters, name_token_algorithm, require_monai_label
+from monai_fss.label.scratch import claim
+from monai_fss.label.store import NotFoundError, labels_folder
 
 logger = logging.getLogger("monai_fss.label")
 
@@ -48,7 +51,8 @@ def serve(
         device: as for ``segment``.
 
     Raises:
-        InputError: MONAI Label is not installed, the port is taken, or a folder or an option cannot be used.
+        InputError: MONAI Label is not installed, the port or the labels' folder is taken, or a folder or an option
+            cannot be used.
     """
     require_monai_label()
     origins = [_origin(url) for url in allow_origin]
@@ -57,8 +61,9 @@ def serve(
     logger.propagate = False
     # uvicorn raises the signal again after it has stopped, which would otherwise skip the clean-up below.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with _bind(host, port) as listener, tempfile.TemporaryDirectory(prefix="monai-fss-") as folder:
-        tempfile.tempdir = scratch = os.path.realpath(folder)  # MONAI Label leaves a refused upload behind
+    with _bind(host, port) as listener, claim(labels_folder(studies, output)) as scratch:
+        (uploads := scratch / "uploads").mkdir()
+        tempfile.tempdir = str(uploads)
         conf = {"support": support, "labels": labels, "preset": preset, "encoder_weights": encoder_weights}
         conf |= {"device": device, "output": output, "scratch": scratch}
         os.environ.setdefault("PYTHONPATH", "")  # MONAI Label starts no task without it
@@ -66,7 +71,7 @@ def serve(
             MONAI_LABEL_APP_DIR=str(Path(__file__).parent),
             MONAI_LABEL_STUDIES=str(studies),
             MONAI_LABEL_APP_CONF=json.dumps(conf, default=str),
-            MONAI_LABEL_SESSION_PATH=str(Path(scratch, "sessions")),
+            MONAI_LABEL_SESSION_PATH=str(scratch / "sessions"),
             MONAI_LABEL_TRACKING_ENABLED="false",
             MONAI_LABEL_API_STR="",
         )
@@ -89,13 +94,18 @@ def _run(listener: socket.socket, origins: list[str]) -> None:
     from monai_fss.label.guard import LOOPBACK, Guard
 
     name_token_algorithm()
-    for error in (InputError, json.JSONDecodeError):
+    check_parameters()
+    for error in (InputError, shutil.ReadError):
         app.add_exception_handler(error, _refusal)
     instance = app_instance()
     if host not in LOOPBACK and not settings.MONAI_LABEL_AUTH_ENABLE:
         logger.warning("Anyone who can reach %s can read the images and change the labels: there is no login.", host)
     store = instance.learner.store
+    store.refiles = True
+    store.refresh()
     logger.info("%d images, %d labelled. Labels are kept in %s", len(store.sources), len(store.final), store.folder)
+    if store.unmatched:
+        logger.warning("%d more labels belong to images that are no longer here.", len(store.unmatched))
     config = uvicorn.Config(Guard(app, origins, host in LOOPBACK), log_level="warning", ws="none", lifespan="on")
     listener.listen()
     logger.info("MONAI Label is at %s (Ctrl+C stops it)", url)
@@ -112,9 +122,7 @@ def _run(listener: socket.socket, origins: list[str]) -> None:
 def _refusal(request: Any, error: Exception) -> Any:
     from starlette.responses import JSONResponse
 
-    from monai_fss.label.store import NotFoundError
-
-    detail = one_line(error) if isinstance(error, InputError) else f"params is not JSON: {error}"
+    detail = one_line(error) if isinstance(error, InputError) else "The upload is not an archive that can be unpacked"
     status = 404 if isinstance(error, NotFoundError) else 500 if getattr(error.__cause__, "errno", None) else 400
     return JSONResponse({"detail": detail}, status)
 

@@ -17,20 +17,25 @@ from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.label.datastore import StudiesDatastore
+from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_prompts
 from monai_fss.label.learner import Learner
 from monai_fss.label.next_sample import RandomOrder
-from monai_fss.label.outgoing import MASK_SUFFIXES, contours, write_file
+from monai_fss.label.outgoing import MASK_SUFFIXES, contours, write_file, write_nrrd
 from monai_fss.label.proposals import Proposal, corrected, propose
+from monai_fss.label.ties import Fingerprint
 
 
 class ProposalTask(InferTask):
     """Proposes a mask for ``request["image"]``, a ``Source``, and applies any clicks and box to it.
 
-    Slicer and OHIF offer clicks only for the type ``deepgrow``, and then expect the clicked label alone, as 1.
+    Slicer offers clicks only for the type ``deepgrow``, and then expects the clicked label alone, as 1. OHIF says
+    which label is clicked only to the type ``vista3d``, as ``label_prompt``.
+
+    ``request["grid"]`` gives the client's `Grid` for the image's geometry.
     """
 
-    def __init__(self, type: InferType, description: str, learner: Learner, scratch: Path) -> None:
+    def __init__(self, type: str, description: str, learner: Learner, scratch: Path) -> None:
         # Slicer matches a mask's 1, 2, ... to these names in order, whatever values are given here.
         places = {name: place for place, name in enumerate(learner.labels.values(), 1)}
         super().__init__(type, places, 3, description)
@@ -42,9 +47,10 @@ class ProposalTask(InferTask):
 
     def __call__(self, request: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
         source, pipeline = request["image"], self._learner.pipeline
-        version = [file.stat().st_mtime_ns for file in source.files if file.exists()]
-        proposal = _remembered(pipeline, source, pipeline.support.fingerprint, pipeline.support.has_object, *version)
-        mask, labels = self._mask(proposal, request)
+        version = pipeline.support.fingerprint, pipeline.support.has_object, Fingerprint(source).stamp
+        proposal = _remembered(pipeline, source, *version)
+        grid = request["grid"](proposal.result.geometry)
+        mask, labels = self._mask(proposal, request, grid)
         result = proposal.result
         params: dict[str, Any] = {"confidence": result.confidence, "message": result.message}
         if request.get("output") == "json":
@@ -58,21 +64,26 @@ class ProposalTask(InferTask):
         table = np.zeros(max(labels) + 1, np.min_scalar_type(max(values)))
         table[list(labels)] = values
         path = self._scratch / f"{secrets.token_hex(8)}{suffix}"
-        write_file(table[mask], result.geometry, path, compress=request.get("result_compress") is not False)
+        if suffix == ".nrrd":
+            write_nrrd(grid.voxels(table[mask]), grid, path, compress=request.get("result_compress") is not False)
+        else:
+            write_file(table[mask], result.geometry, path)
         return str(path), {**params, "label_names": dict(zip(labels.values(), values, strict=True))}
 
-    def _mask(self, proposal: Proposal, request: dict[str, Any]) -> tuple[np.ndarray, dict[int, str]]:
+    def _mask(self, proposal: Proposal, request: dict[str, Any], grid: Grid) -> tuple[np.ndarray, dict[int, str]]:
         """A (D, H, W) mask of label values, and the labels that it answers for."""
         labels, mask = self._learner.labels, proposal.result.slices
         value = next((value for value, name in labels.items() if name == request.get("label")), None)
         if value is None and request.get("label") and len(labels) > 1:
             raise InputError(f"label must be one of {', '.join(labels.values())}")
-        if prompts := read_prompts(request, proposal.result.geometry):
+        asked = [value for place, value in enumerate(labels, 1) if place in (request.get("label_prompt") or ())]
+        value = asked[0] if len(asked) == 1 else value
+        if prompts := read_prompts(request, grid):
             inside, value = corrected(self._learner.pipeline, proposal, prompts, value)
             mask = np.where(inside, mask.dtype.type(value), mask * (mask != value))
         if self.type == InferType.DEEPGROW and value is not None:
             return mask * (mask == value), {value: labels[value]}
-        return mask, labels
+        return mask * np.isin(mask, asked) if asked else mask, labels
 
 
 @lru_cache(maxsize=2)

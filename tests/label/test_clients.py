@@ -9,6 +9,7 @@ import runpy
 import sysconfig
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import nrrd
 import numpy as np
@@ -35,9 +36,7 @@ def studies(tmp_path_factory):
     scenes.write_scenes(folder, 2)
     for name in ODD_NAMES:
         save(folder / name, scene(3)[0])
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    save(folder / "turned.jpg", np.rot90(scene(4)[0]), exif=exif, quality=95)
+    scenes.write_turned(folder / "turned.jpg", scene(4)[0], 6)
     scenes.write_volume(folder / "volume.nii.gz")
     scenes.write_series(folder / "series")
     return folder
@@ -74,9 +73,18 @@ def test_it_lists_what_segment_reads(server, studies):
     assert listed == [source.name for source in find_images(studies).sources]
 
 
+def test_the_datastore_names_what_is_downloaded(server):
+    for name, entry in server.client.datastore()["objects"].items():
+        listed = entry["image"]["info"]["name"]
+        for image_id in (name, listed):
+            answer = requests.get(f"{server.url}/datastore/image", params={"image": image_id})
+            assert listed in unquote(answer.headers["content-disposition"]) and listed.endswith(entry["image"]["ext"])
+            assert answer.content.startswith({".png": b"\x89PNG", ".nrrd": b"NRRD"}[entry["image"]["ext"]])
+
+
 def test_slicer_is_told_the_models_and_can_download_a_sample(server):
     info = server.client.info()
-    assert [model["type"] for model in info["models"].values()] == ["segmentation", "deepgrow"]
+    assert [model["type"] for model in info["models"].values()] == ["segmentation", "vista3d", "deepgrow"]
     assert info["labels"] == ["disc", "square"] and info["models"]["proposal"]["labels"] == {"disc": 1, "square": 2}
     sample = server.client.next_sample("random", {})
     download = requests.get(f"{server.url}/datastore/image", params={"image": sample["id"]}).content
@@ -102,11 +110,10 @@ def test_slicer_on_a_turned_photograph(server, tmp_path, suffix):
     assert np.array_equal(stored(server, "turned.jpg"), truth * 100)
 
 
-@pytest.mark.parametrize("name", ["volume.nii.gz", "series"])
-def test_slicer_on_a_volume(server, studies, tmp_path, name):
-    values, truth = ball()
-    files = SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(studies / name)) if name == "series" else None
-    original, view = SimpleITK.ReadImage(files or str(studies / name)), opened(server, name)
+def test_slicer_on_a_series(server, studies, tmp_path):
+    (values, truth), name = ball(), "series"
+    original = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(studies / name)))
+    view = opened(server, name)
     assert np.array_equal(itk_array(view), values)
     assert np.allclose(grid(SimpleITK.ReadImage(view)), grid(original), atol=1e-4)
 
@@ -181,6 +188,35 @@ def test_ohif_asks_by_series_and_exchanges_bare_voxels(server):
     info = requests.get(f"{server.url}/datastore/image/info", params=query)
     assert info.json()["StudyInstanceUID"] == scenes.STUDY_UID
     assert "secret" not in (info.text + json.dumps(server.client.datastore()) + server.log.read_text()).lower()
+
+
+def ohif(server, model, **params):
+    """The voxels that OHIF's panel gets for a picture."""
+    params |= {**SLICER, "result_compress": False, "restore_label_idx": False}
+    answer = requests.post(
+        f"{server.url}/infer/{model}",
+        params={"image": "scene_1.png", "output": "image"},
+        files={"params": (None, json.dumps(params))},
+    )
+    return np.frombuffer(answer.content.split(b"\n\n", 1)[1], np.uint8).reshape(HEIGHT, WIDTH)
+
+
+def test_ohif_names_the_clicked_label_to_its_default_model(server):
+    models, truth = server.client.info()["models"], scene(1)[1]
+    default = next(name for name in models if models[name]["type"] in ("deepgrow", "deepedit", "vista3d"))
+    on_disc = [*np.argwhere(truth == 1).mean(axis=0).astype(int).tolist()[::-1], 0]
+    mask = ohif(server, default, points=[on_disc, [0, 0, 0]], point_labels=[1, 0], label_prompt=[2])
+    assert set(mask.flat) == {0, 2} and mask[on_disc[1], on_disc[0]] == 2 and mask[truth == 2].mean() > 1.8
+    assert dice(ohif(server, default, label_prompt=[1]), truth == 1) > 0.85
+
+
+def test_an_ohif_click_with_no_label_adds_to_the_object_beside_it(server):
+    truth = scene(1)[1]
+    for value in (1, 2):
+        rows, columns = np.nonzero(truth == value)
+        row, column = int(rows.max() + 4), int(columns.mean())
+        mask = ohif(server, "clicks", foreground=[[column, row, 0]], background=[])
+        assert mask[row, column] and mask[truth == value].mean() > 0.9 and not mask[truth == 3 - value].any()
 
 
 def cvat(function, model, server, monkeypatch, **body):

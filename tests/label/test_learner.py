@@ -22,7 +22,7 @@ from monai_fss.label.store import LabelStore
 from monai_fss.networks import FewShotSegNet, SpectralPartition
 from monai_fss.training.finetune import Tuning
 from tests.label import scenes
-from tests.label.scenes import ball, itk_label, save, scene
+from tests.label.scenes import ball, itk_label, save, scene, store_label
 from tests.masks import dice
 
 
@@ -35,11 +35,6 @@ def studies(tmp_path):
 @pytest.fixture
 def start(studies, network):
     return lambda **options: Learner(LabelStore(studies), copy.deepcopy(network), **options)
-
-
-def store_label(store, name, mask):
-    geometry = read_geometry(store.sources[name])
-    store.save(name, "final", mask.reshape(geometry.shape).astype(np.uint8), geometry, {})
 
 
 def submit(learner, seed, value):
@@ -78,6 +73,21 @@ def test_a_restart_encodes_only_what_changed(start, monkeypatch):
     assert len(calls) == 2  # the old label out, and the new one in
     second.save()
     assert torch.allclose(logits(start()), logits(first), atol=0.02) and len(calls) == 2
+
+
+def test_a_label_teaches_only_with_the_image_that_it_was_drawn_on(start, studies):
+    learner = start()
+    learner.store.refiles = True
+    submit(learner, 0, 2)
+    alone = logits(learner)
+    submit(learner, 1, 2)
+    learner.save()
+    save(studies / "scene_1.png", scene(5)[0])
+    (studies / "scene_0.png").rename(studies / "renamed.png")
+    learner.store.refresh()
+    learner.update()
+    for one in (learner, start()):
+        assert len(one.support) == 1 and torch.allclose(logits(one), alone, atol=0.02)
 
 
 def test_a_support_given_once_does_not_linger(start, tmp_path):

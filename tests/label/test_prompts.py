@@ -8,18 +8,19 @@ from hypothesis import strategies as st
 from monai_fss.data.geometry import Geometry
 from monai_fss.errors import InputError
 from monai_fss.label.clicks import Prompts, correct
+from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_label, read_prompts
 from monai_fss.label.next_sample import most_representative
 from tests.label.scenes import HEIGHT, WIDTH, save, scene
 from tests.masks import dice
 
-GEOMETRY = Geometry((1, HEIGHT, WIDTH))
+GRID = Grid.of_file(Geometry((1, HEIGHT, WIDTH)))
 PIXELS, TRUTH = scene(0)
 
 
 def after(proposal, **request):
     logits = np.where(proposal, 3.0, -3.0)[None]
-    return correct(logits, PIXELS[None], np.array(GEOMETRY.shape), read_prompts(request, GEOMETRY))[0] > 0
+    return correct(logits, PIXELS[None], np.array(GRID.geometry.shape), read_prompts(request, GRID))[0] > 0
 
 
 def middle(value):
@@ -72,7 +73,7 @@ def test_a_click_in_a_volume_reaches_by_millimetres_not_by_slices():
 )
 def test_a_files_values_become_the_labels_own(tmp_path, labels, drawn, names, stored):
     save(tmp_path / "label.png", np.uint8([0, *drawn])[TRUTH])
-    arguments = tmp_path / "label.png", GEOMETRY, labels, {"label_info": [{"name": name} for name in names]}
+    arguments = tmp_path / "label.png", GRID, labels, {"label_info": [{"name": name} for name in names]}
     if isinstance(stored, str):
         with pytest.raises(InputError, match=stored):
             read_label(*arguments)

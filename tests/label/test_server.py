@@ -2,6 +2,8 @@
 
 import io
 import json
+import subprocess
+import sys
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -145,7 +147,7 @@ def test_training_and_both_exports_serve_segment(server, studies, tmp_path):
         ("two.png", scene(0)[1], "values 1, 2"),
         ("text.png", b"hello", "is not a PNG"),
         ("empty.nii.gz", b"", "is empty"),
-        ("text.seg.nrrd", b"hello", "damaged"),
+        ("text.seg.nrrd", b"NRRD0004\nhello", "damaged"),
         ("label.bin", b"\0" * 100, "has 100 bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -177,6 +179,69 @@ def test_a_bad_label_is_refused_with_its_cause_and_changes_nothing(server, studi
 def test_a_bad_request_gets_its_cause(server, model, image, params, status):
     answer = requests.post(f"{server.url}/infer/{model}", params={"image": image}, data={"params": params})
     assert answer.status_code == status and answer.json()["detail"]
+
+
+NOT_OBJECTS = ["[1]", '"text"', "7", "{", '{"a": NaN}', '{"a": 1e999}', '{"a": "\\ud800"}', "[" * 5000]
+NOT_OBJECTS += ['{"a": ' * 400 + "1" + "}" * 400]
+WRONG_KINDS = [
+    json.dumps({key: value}) for key, value in {"label_tag": [1], "images": 3, "gpus": 1, "proposal": 1}.items()
+]
+
+
+@pytest.mark.parametrize(
+    ("method", "route", "field", "more"),
+    [
+        ("POST", "infer/clicks", "params", ["null", '{"roi": 5}', '{"points": [[1, 2]]}', f'{{"roi": [{"9" * 400}]}}']),
+        ("POST", "infer/wsi_v2/proposal", "wsi", []),
+        ("PUT", "datastore/image", "params", ["null"]),
+        ("PUT", "datastore/image/info", "info", ['{"strategy": 1}']),
+        ("PUT", "datastore/label", "params", ['{"label_info": 1}', '{"label_info": ["disc"]}']),
+        ("PUT", "datastore/label/info", "info", []),
+        ("PUT", "datastore/updatelabelinfo", "params", []),
+        *(("POST", route, None, WRONG_KINDS) for route in ("activelearning/random", "batch/infer/proposal", "train/")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_malformed_parameters_are_refused_everywhere(server, studies, tmp_path, method, route, field, more):
+    submit(server.client, tmp_path, 0, 1)
+    files = {
+        "label": ("l.png", (tmp_path / "0-1.png").read_bytes()),
+        "file": ("i.png", (studies / "scene_0.png").read_bytes()),
+    }
+    query = {"image": "scene_0.png", "label": "scene_0.png", "tag": "final"}
+    for text in NOT_OBJECTS + more:
+        sent = (
+            {"data": {field: text}, "files": files}
+            if field
+            else {"data": text, "headers": {"content-type": "application/json"}}
+        )
+        answer = requests.request(method, f"{server.url}/{route}", params=query, **sent)
+        assert answer.status_code == 400 and answer.json()["detail"], text
+        assert not list(studies.glob("labels/.scratch/*/uploads/tmp*"))
+
+
+def test_a_label_is_not_stored_for_an_image_that_was_replaced_under_its_viewer(server, studies, tmp_path):
+    path, label = studies / "changing.png", save(tmp_path / "label.png", scene(20)[1] == 1)
+    save(path, scene(20)[0])
+    requests.get(f"{server.url}/datastore/image?image=changing.png").raise_for_status()
+    path.rename(studies / "moved.png")
+    assert server.client.save_label("changing.png", label)["label"] == "moved.png"
+    (studies / "moved.png").rename(path)
+    assert np.array_equal(picture(server.client.download_label("changing.png", "final")), picture(label))
+
+    save(path, scene(21)[0])
+    assert server.client.info()["datastore"]["completed"] == 0
+    assert requests.get(f"{server.url}/datastore/label?label=changing.png&tag=final").status_code == 404
+    with pytest.raises(MONAILabelClientException, match="open it again"):
+        server.client.save_label("changing.png", label)
+    shown = requests.get(f"{server.url}/datastore/image?image=changing.png").content
+    assert np.array_equal(picture(io.BytesIO(shown)), scene(21)[0])
+    path.unlink()
+
+
+def test_a_second_server_on_the_same_labels_is_refused(server, studies):
+    done = subprocess.run(list(map(str, [sys.executable, *label_command(studies)])), capture_output=True, text=True)
+    assert done.returncode and "another server" in done.stderr and proposal(server.client).any()
 
 
 def test_a_client_reaches_no_file_outside_the_studies(server, studies, tmp_path):
@@ -220,16 +285,22 @@ def test_labels_survive_a_kill_and_a_restart(tmp_path):
     studies, scratch = tmp_path / "studies", tmp_path / "scratch"
     write_scenes(studies, 8)
     scratch.mkdir()
-    with running(label_command(studies, "--labels", "square"), {"TMPDIR": str(tmp_path)}) as server:
+    with running(label_command(studies, "--labels", "square"), {"TMPDIR": str(scratch)}) as server:
         submit(server.client, tmp_path, 0, 2)
         submit(server.client, tmp_path, 1, 1)
         requests.get(f"{server.url}/model/proposal").raise_for_status()  # which saves the sums
         submit(server.client, tmp_path, 1, 2)
         before = proposal(server.client)
+        server.client.next_sample("random", {})
+        assert list(studies.glob("labels/.scratch/*/*.png"))
+        children = psutil.Process(server.process.pid).children()
         server.process.kill()
+    psutil.wait_procs(children, timeout=5)
+    assert not list(studies.glob("labels/.scratch/*")) and not list(scratch.rglob("*.png"))
+    save(studies / "labels/.scratch/after a power cut/view.png", scene(0)[0])
     with running(label_command(studies), {"TMPDIR": str(scratch)}) as server:
         info = server.client.info()
         assert info["labels"] == ["square"] and info["datastore"]["completed"] == 2
         assert dice(proposal(server.client), before) >= 0.995
         assert dice(before, scene(7)[1] == 2) > 0.85
-    assert server.process.returncode == 0 and not list(scratch.glob("monai-fss-*"))
+    assert server.process.returncode == 0 and not list(studies.glob("labels/.scratch/*"))
