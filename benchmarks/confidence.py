@@ -16,11 +16,11 @@ from scipy.stats import spearmanr
 from benchmarks.common import argument_parser, print_table
 from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
-from monai_fss.data.masks import read_mask
-from monai_fss.data.pairing import pair_masks
-from monai_fss.data.sources import Source, find_images
 from monai_fss.inference.confidence import agreements
 from monai_fss.inference.pipeline import Item, Result
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.sources import Source, find_images
+from monai_fss.io.masks.reading import read_mask
 from monai_fss.scoring.confidence import check_confidences
 from monai_fss.transforms.loading import to_pixels
 

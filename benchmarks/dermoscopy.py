@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks import baselines
 from benchmarks.common import argument_parser, print_table
 from monai_fss import Segmenter
-from monai_fss.data.formats import stem
-from monai_fss.data.reading import read_image
-from monai_fss.data.sources import find_images
-from monai_fss.data.writing import write_mask
+from monai_fss.io.folders.sources import find_images
+from monai_fss.io.formats import stem
+from monai_fss.io.images.reading import read_image
+from monai_fss.io.masks.writing import write_mask
 from monai_fss.scoring import evaluate
 
 # Each set's title, images and truth.

@@ -12,11 +12,11 @@ from skimage.color import rgb2lab
 from benchmarks.common import argument_parser, print_table
 from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
-from monai_fss.data.masks import read_mask
-from monai_fss.data.pairing import pair_masks
 from monai_fss.data.ph2_cases import ph2_cases
-from monai_fss.data.reading import read_image
-from monai_fss.data.sources import Source, find_images
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.sources import Source, find_images
+from monai_fss.io.images.reading import read_image
+from monai_fss.io.masks.reading import read_mask
 
 SIZES = {"lesion under 5% of the frame": 0.05, "lesion 5 to 20%": 0.2, "lesion 20 to 50%": 0.5, "lesion over 50%": 1}
 TONES = {"skin L* under 60": 60, "skin L* 60 to 70": 70, "skin L* over 70": 100}

@@ -16,14 +16,14 @@ import numpy as np
 import torch
 
 from benchmarks.common import argument_parser
-from monai_fss.data.masks import read_mask
-from monai_fss.data.pairing import pair_masks
-from monai_fss.data.reading import Scan, read_image
-from monai_fss.data.sources import find_images
 from monai_fss.inference.bundle import default_device
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.inference.presets import PRESETS
 from monai_fss.inference.support import SupportSet
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.sources import find_images
+from monai_fss.io.images.reading import Scan, read_image
+from monai_fss.io.masks.reading import read_mask
 from monai_fss.metrics.overlap import compute_dsc
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.prototype import Prototype

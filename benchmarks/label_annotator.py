@@ -16,11 +16,11 @@ from scipy import ndimage
 
 from benchmarks.common import print_table
 from benchmarks.few_shot_runner import FIVE_SETS, RememberingEncoder, dsc, each, few_shot_parser
-from monai_fss.data.geometry import Geometry
-from monai_fss.data.masks import read_mask
-from monai_fss.data.pairing import pair_masks
-from monai_fss.data.sources import Source, find_images
 from monai_fss.inference.bundle import load_network
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.sources import Source, find_images
+from monai_fss.io.geometry import Geometry
+from monai_fss.io.masks.reading import read_mask
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_prompts
 from monai_fss.label.learner import Learner

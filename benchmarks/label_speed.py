@@ -15,9 +15,9 @@ import torch
 from benchmarks.common import argument_parser, median_seconds, print_table, yardstick
 from benchmarks.few_shot_runner import RememberingEncoder
 from benchmarks.label_server import label_command, running
-from monai_fss.data.masks import read_mask_with_geometry
 from monai_fss.data.ph2_cases import PH2Case, ph2_cases
 from monai_fss.inference.bundle import load_network
+from monai_fss.io.masks.reading import read_mask_with_geometry
 from monai_fss.label.learner import Learner
 from monai_fss.label.store import FINAL, LabelStore
 

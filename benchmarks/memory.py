@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.common import argument_parser, print_table, run_python
 from monai_fss import Segmenter
-from monai_fss.data.sources import find_images
+from monai_fss.io.folders.sources import find_images
 
 COMMAND = "import sys; from benchmarks.memory import segment; segment(*sys.argv[1:])"
 

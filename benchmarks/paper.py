@@ -24,9 +24,9 @@ from monai.bundle import ConfigWorkflow
 
 from benchmarks.common import argument_parser, print_table
 from benchmarks.paper_cache import cache_frozen_steps
-from monai_fss.data.atomic import atomic_write
 from monai_fss.inference.bundle import bundle_root
-from monai_fss.inference.processes import usable_cores
+from monai_fss.io.atomic import atomic_write
+from monai_fss.run.processes import usable_cores
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 VARIANTS = {

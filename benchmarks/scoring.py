@@ -12,7 +12,7 @@ from PIL import Image
 from benchmarks.common import argument_parser, print_table, run_command, yardstick
 from monai_fss import Segmenter
 from monai_fss.data.ph2_cases import ph2_cases
-from monai_fss.inference import results
+from monai_fss.run import results
 
 PAIRS = 1000
 

@@ -24,10 +24,10 @@ from benchmarks.common import (
     yardstick,
 )
 from monai_fss import Segmenter
-from monai_fss.data.pairing import pair_masks
-from monai_fss.data.reading import read_image
-from monai_fss.data.sources import find_images
 from monai_fss.inference.bundle import bundle_root
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.sources import find_images
+from monai_fss.io.images.reading import read_image
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.paper import PaperSegNet
 from monai_fss.networks.shortcut import Shortcut

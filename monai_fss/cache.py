@@ -11,8 +11,8 @@ from contextlib import suppress
 from importlib.metadata import distributions, requires
 from pathlib import Path
 
-from monai_fss.data.atomic import atomic_write
 from monai_fss.errors import InputError
+from monai_fss.io.atomic import atomic_write
 
 MAX_BYTES = 200_000_000
 _SUFFIX = ".bin"

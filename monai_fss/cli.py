@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from monai_fss.errors import printable, report_failure
-from monai_fss.inference.options import FORMATS
+from monai_fss.run.options import FORMATS
 
 PRESET_NAMES = ("default", "accurate")
 INTERRUPTED = 130

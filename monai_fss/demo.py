@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from monai_fss.data.ledger import Ledger
+from monai_fss.io.ledger import Ledger
 from monai_fss.training.synthetic.skin import lesion_image
 
 SIZE = (384, 512)

@@ -1,12 +1,20 @@
 """The error that users can mend themselves, and how it is told to them."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class InputError(ValueError):
     """A file, folder or option cannot be used. The message is one line that names it and the cause."""
+
+
+def one_of(key: str, value: Any, choices: Collection[str]) -> str:
+    """Return ``value`` if it is among ``choices``."""
+    if value not in list(choices):
+        raise InputError(f"{key} must be one of {', '.join(choices)}, not {value!r}")
+    return value
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

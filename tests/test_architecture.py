@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 # Each may import only those before it.
 LAYERS = [
     "errors",
+    "io",
     "data",
     "cache",
     "networks",
@@ -23,6 +24,9 @@ LAYERS = [
     "handlers",
     "report",
     "inference",
+    "run",
+    "inference.segmenter",
+    "inference.exports",
     "scoring",
     "training",
     "demo",
@@ -51,7 +55,8 @@ IMPORTS = {
 
 
 def layer(module):
-    return module.split(".")[1]
+    name = module.removeprefix("monai_fss.")
+    return name if name in LAYERS else name.partition(".")[0]
 
 
 def test_layers_import_only_those_below():

@@ -48,9 +48,9 @@ def test_links_lead_somewhere(page):
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
-@pytest.mark.parametrize("stub", sorted(ROOT.glob("monai_fss/**/__init__.pyi")), ids=named)
+@pytest.mark.parametrize("stub", sorted(ROOT.glob("monai_fss/**/__init__.py")), ids=named)
 def test_public_names_exist_and_are_documented(stub):
     package, reference = import_module(named(stub.parent).replace("/", ".")), (ROOT / "docs/api.md").read_text()
-    for name in package.__all__:
+    for name in getattr(package, "__all__", ()):
         assert getattr(package, name).__doc__, name
         assert re.search(rf"`{name}\b", reference), f"docs/api.md lacks {name}"

@@ -10,9 +10,9 @@ from monai.data import Dataset
 from monai.transforms import Transform
 from torch.nn import functional as F
 
-from monai_fss.data.masks import read_mask
-from monai_fss.data.reading import read_image
 from monai_fss.errors import InputError
+from monai_fss.io.images.reading import read_image
+from monai_fss.io.masks.reading import read_mask
 
 
 class LoadSampled(Transform):

@@ -6,8 +6,8 @@ from pathlib import Path
 from monai.data import Dataset
 
 from monai_fss.data.ph2_cases import ph2_cases
-from monai_fss.data.sources import PathLike
 from monai_fss.errors import InputError
+from monai_fss.io.folders.sources import PathLike
 
 
 class PH2Dataset(Dataset):

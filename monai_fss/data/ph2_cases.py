@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from monai_fss.data.formats import natural_order
-from monai_fss.data.pairing import pair_masks
-from monai_fss.data.ph2_layout import image_case
-from monai_fss.data.sources import PathLike, Source, find_images
 from monai_fss.errors import InputError
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.ph2_layout import image_case
+from monai_fss.io.folders.sources import PathLike, Source, find_images
+from monai_fss.io.formats import natural_order
 
 DIAGNOSES = ("common nevus", "atypical nevus", "melanoma")
 # || Name || Histological Diagnosis || Clinical Diagnosis || ...

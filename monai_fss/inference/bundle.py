@@ -14,8 +14,7 @@ from typing import Any
 import torch
 from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
 
-from monai_fss.errors import InputError, report_failure, unwrapped_errors
-from monai_fss.inference.options import one_of
+from monai_fss.errors import InputError, one_of, report_failure, unwrapped_errors
 from monai_fss.inference.presets import PRESETS
 from monai_fss.networks.segnet import FewShotSegNet
 

@@ -7,7 +7,7 @@ from monai.data import MetaTensor
 from monai.inferers import Inferer
 from torch import Tensor
 
-from monai_fss.inference.options import one_of
+from monai_fss.errors import one_of
 from monai_fss.inference.presets import PRESETS
 from monai_fss.inference.volume import follow_shape, smooth_across_slices, to_greys
 from monai_fss.networks.segnet import FewShotSegNet, Prediction

@@ -13,10 +13,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from monai_fss.data.atomic import atomic_write
-from monai_fss.data.formats import format_by_content
 from monai_fss.errors import InputError
 from monai_fss.inference.support_sums import LabelledSums, nest, unnest
+from monai_fss.io.atomic import atomic_write
+from monai_fss.io.formats import format_by_content
 from monai_fss.networks.sums import SupportSums
 
 PROTOTYPE = "monai-fss prototype"

@@ -18,8 +18,6 @@ from torch import Tensor
 from tqdm import tqdm
 
 from monai_fss.cache import software_digest
-from monai_fss.data.ledger import file_digest
-from monai_fss.data.reading import Scan
 from monai_fss.errors import InputError
 from monai_fss.inference import support_rules as rules
 from monai_fss.inference.prototype_file import SavedPrototype
@@ -40,6 +38,8 @@ from monai_fss.inference.support_notes import describe, some_of
 from monai_fss.inference.support_sample import Sample, make_sample
 from monai_fss.inference.support_state import SupportState
 from monai_fss.inference.support_sums import LabelledSums
+from monai_fss.io.images.reading import Scan
+from monai_fss.io.ledger import file_digest
 from monai_fss.networks.engine import weights_digest
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet

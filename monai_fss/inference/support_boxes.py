@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
-from monai_fss.data.names import NameFinder
-from monai_fss.data.sources import Source
-from monai_fss.data.tables import column_key, number_parser, read_table
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import UNNAMED, parse_labels
 from monai_fss.inference.support_notes import some_of
 from monai_fss.inference.support_sample import Box
+from monai_fss.io.folders.names import NameFinder
+from monai_fss.io.folders.sources import Source
+from monai_fss.io.tables import column_key, number_parser, read_table
 
 _IMAGE_COLUMNS = ("image", "filename", "file", "imagename", "imageid", "path", "name")
 # The first that a table has counts, so names come before numbers.

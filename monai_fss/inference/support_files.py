@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from monai_fss.data.annotations.annotation import VOID_VALUE
-from monai_fss.data.annotations.matching import Numbering, number_labels
-from monai_fss.data.annotations.owners import as_classes, class_folders, pair_annotations
-from monai_fss.data.guards import naming
-from monai_fss.data.mask_values import label_values
-from monai_fss.data.masks import as_mask, read_mask_with_geometry
-from monai_fss.data.reading import Scan
-from monai_fss.data.sources import Source, as_source, data_set_folder, find_images, find_masks
 from monai_fss.errors import InputError
 from monai_fss.inference.support_boxes import read_boxes
 from monai_fss.inference.support_labels import OBJECT
 from monai_fss.inference.support_notes import some_of
 from monai_fss.inference.support_sample import Box, Sample, make_sample
 from monai_fss.inference.support_strays import refuse_stray_labels
+from monai_fss.io.annotations.annotation import VOID_VALUE
+from monai_fss.io.annotations.matching import Numbering, number_labels
+from monai_fss.io.annotations.owners import as_classes, class_folders, pair_annotations
+from monai_fss.io.folders.sources import Source, as_source, data_set_folder, find_images, find_masks
+from monai_fss.io.guards import naming
+from monai_fss.io.images.reading import Scan
+from monai_fss.io.masks.reading import as_mask, read_mask_with_geometry
+from monai_fss.io.masks.values import label_values
 from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.transforms.loading import load_scan
 

@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 
-from monai_fss.data.instances import Layout, are_instances
 from monai_fss.errors import InputError
 from monai_fss.inference.support_files import Listed
 from monai_fss.inference.support_labels import OBJECT
 from monai_fss.inference.support_sample import Sample
+from monai_fss.io.masks.instances import Layout, are_instances
 
 _NOTE = "The masks number their objects, so all values are one label; --labels picks values."
 

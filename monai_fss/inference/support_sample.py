@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monai_fss.data.reading import Scan
-from monai_fss.data.sampling import middles, nearest
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import MAX_VALUE, UNNAMED, Values
 from monai_fss.inference.volume_shape import SHAPE_GRID
+from monai_fss.io.images.reading import Scan
+from monai_fss.io.sampling import middles, nearest
 from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.transforms.loading import load_scan
 

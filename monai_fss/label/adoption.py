@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from monai_fss.data.masks import read_mask
-from monai_fss.data.reading import read_geometry
-from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
+from monai_fss.io.folders.sources import Source
+from monai_fss.io.images.reading import read_geometry
+from monai_fss.io.masks.reading import read_mask
 
 
 def image_of(label: Path, name: str, named: Source | None, sources: Iterable[Source]) -> Source | None:

@@ -14,9 +14,9 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
-from monai_fss.data.sources import Source, as_source
 from monai_fss.errors import InputError, one_line
 from monai_fss.inference.bundle import load_network
+from monai_fss.io.folders.sources import Source, as_source
 from monai_fss.label.datastore import StudiesDatastore
 from monai_fss.label.grid import Grid
 from monai_fss.label.learner import Learner

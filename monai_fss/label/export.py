@@ -5,10 +5,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from monai_fss.data.formats import data_files, stem
-from monai_fss.data.reading import read_geometry
-from monai_fss.data.sources import PathLike, Source
 from monai_fss.errors import InputError, printable
+from monai_fss.io.folders.sources import PathLike, Source
+from monai_fss.io.formats import data_files, stem
+from monai_fss.io.images.reading import read_geometry
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_drawn
 from monai_fss.label.outgoing import write_file

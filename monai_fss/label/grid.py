@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation, ornt_transform
 
-from monai_fss.data.geometry import Geometry
-from monai_fss.data.itk_geometry import itk_affine
+from monai_fss.io.geometry import Geometry
+from monai_fss.io.images.itk_geometry import itk_affine
 
 _UNTURNED = np.array([[0, 1], [1, 1], [2, 1]])
 _JPEG_NOISE = 2.0  # the mean difference in levels between two decoders

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from monai_fss.data.formats import Format, format_by_name
-from monai_fss.data.geometry import Geometry
-from monai_fss.data.masks import read_named_mask
-from monai_fss.data.pictures import turn_upright
-from monai_fss.data.reading import read_geometry
 from monai_fss.errors import InputError
 from monai_fss.inference.support_notes import some_of
+from monai_fss.io.formats import Format, format_by_name
+from monai_fss.io.geometry import Geometry
+from monai_fss.io.images.pictures import turn_upright
+from monai_fss.io.images.reading import read_geometry
+from monai_fss.io.masks.reading import read_named_mask
 from monai_fss.label.clicks import Prompts
 from monai_fss.label.grid import Grid, as_offered
 

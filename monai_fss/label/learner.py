@@ -7,16 +7,16 @@ import logging
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 
-from monai_fss.data.formats import stem
-from monai_fss.data.ledger import file_digest
-from monai_fss.data.masks import read_mask
-from monai_fss.data.reading import read_image
 from monai_fss.errors import InputError, one_line
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.inference.prototype_file import read_tensors, write_tensors
 from monai_fss.inference.support import Support, SupportSet, load_support
 from monai_fss.inference.support_labels import OBJECT, Labels, parse_labels
 from monai_fss.inference.support_sample import Sample, make_sample
+from monai_fss.io.formats import stem
+from monai_fss.io.images.reading import read_image
+from monai_fss.io.ledger import file_digest
+from monai_fss.io.masks.reading import read_mask
 from monai_fss.label.grid import Grid, as_offered
 from monai_fss.label.incoming import read_label
 from monai_fss.label.store import LabelStore

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
 from monai_fss.inference.pipeline import Pipeline
+from monai_fss.io.folders.sources import Source
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.views import to_input_size
 

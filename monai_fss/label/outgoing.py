@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image
 from skimage import measure
 
-from monai_fss.data.formats import Format, format_by_name
-from monai_fss.data.geometry import LPS_TO_RAS, Geometry
-from monai_fss.data.itk_geometry import itk_affine
-from monai_fss.data.reading import read_image, read_values
-from monai_fss.data.sources import Source
-from monai_fss.data.writing import write_mask
 from monai_fss.errors import InputError
+from monai_fss.io.folders.sources import Source
+from monai_fss.io.formats import Format, format_by_name
+from monai_fss.io.geometry import LPS_TO_RAS, Geometry
+from monai_fss.io.images.itk_geometry import itk_affine
+from monai_fss.io.images.reading import read_image, read_values
+from monai_fss.io.masks.writing import write_mask
 from monai_fss.label.grid import Grid
 
 MASK_SUFFIXES = (".nrrd", ".nii.gz", ".nii", ".png")

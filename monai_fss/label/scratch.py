@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from monai_fss.data.ledger import make_writable
 from monai_fss.errors import InputError
+from monai_fss.io.ledger import make_writable
 
 _CLEANER = "import shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], ignore_errors=True)"
 

@@ -12,10 +12,10 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
-from monai_fss.data.atomic import atomic_write
-from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
 from monai_fss.inference.pipeline import Pipeline
+from monai_fss.io.atomic import atomic_write
+from monai_fss.io.folders.sources import Source
 from monai_fss.label.datastore import StudiesDatastore
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_prompts

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_fss.data.atomic import atomic_write
-from monai_fss.data.formats import data_files, format_by_name, stem
-from monai_fss.data.geometry import Geometry
-from monai_fss.data.guards import naming
-from monai_fss.data.reading import read_values
 from monai_fss.errors import InputError
+from monai_fss.io.atomic import atomic_write
+from monai_fss.io.formats import data_files, format_by_name, stem
+from monai_fss.io.geometry import Geometry
+from monai_fss.io.guards import naming
+from monai_fss.io.images.reading import read_values
 from monai_fss.label.grid import Grid
 from monai_fss.label.store import LabelStore
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from monai_fss.data.ledger import Ledger
+from monai_fss.io.ledger import Ledger
 from monai_fss.report.thumbnails import thumbnail_name
 
 REPORT = "report.html"

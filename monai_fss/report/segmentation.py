@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from monai_fss.data.ledger import Ledger
+from monai_fss.io.ledger import Ledger
 from monai_fss.metrics.size import size_columns
 from monai_fss.report.page import Card, Page, SupportPicture, write_page
 from monai_fss.report.thumbnails import fiedler_picture, label_colours, outlined

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor
 
-from monai_fss.data.ledger import LEDGER_FOLDER
-from monai_fss.data.sampling import nearest
+from monai_fss.io.ledger import LEDGER_FOLDER
+from monai_fss.io.sampling import nearest
 from monai_fss.metrics.surface import edge
 
 SIDE = 224

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from monai_fss.data.ph2_cases import ph2_cases
-from monai_fss.data.sources import data_set_folder, find_masks
 from monai_fss.errors import InputError
-from monai_fss.inference.options import required_path
-from monai_fss.inference.processes import is_first_process
+from monai_fss.io.folders.sources import data_set_folder, find_masks
+from monai_fss.run.options import required_path
+from monai_fss.run.processes import is_first_process
 from monai_fss.scoring.evaluation import SUMMARY, evaluate
 
 

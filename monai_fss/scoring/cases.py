@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from monai_fss.data.annotations.layouts import IMAGES_BESIDE, NAMED_MASK
-from monai_fss.data.annotations.owners import as_classes, class_folders, pair_annotations
-from monai_fss.data.folder_names import fold_name
-from monai_fss.data.formats import stem
-from monai_fss.data.pairing import bare_name
-from monai_fss.data.ph2_layout import image_case, lesion_case
-from monai_fss.data.sources import Source, find_images, find_masks
 from monai_fss.errors import InputError
+from monai_fss.io.annotations.layouts import IMAGES_BESIDE, NAMED_MASK
+from monai_fss.io.annotations.owners import as_classes, class_folders, pair_annotations
+from monai_fss.io.folders.case_folders import fold_name
+from monai_fss.io.folders.pairing import bare_name
+from monai_fss.io.folders.ph2_layout import image_case, lesion_case
+from monai_fss.io.folders.sources import Source, find_images, find_masks
+from monai_fss.io.formats import stem
 
 _MANY_CLASSES = 8
 

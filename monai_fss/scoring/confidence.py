@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import spearmanr
 
-from monai_fss.data.sources import Source
-from monai_fss.data.tables import parse_number, read_table
 from monai_fss.errors import InputError
+from monai_fss.io.folders.sources import Source
+from monai_fss.io.tables import parse_number, read_table
 
 
 def read_confidences(folder: Path, predictions: Sequence[Source | None]) -> np.ndarray:

@@ -7,11 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from monai_fss.data.ledger import Ledger, backup_notes
-from monai_fss.data.sources import Source, data_set_folder
-from monai_fss.data.tables import write_table
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.support_labels import Labels, parse_labels
+from monai_fss.io.folders.sources import Source, data_set_folder
+from monai_fss.io.ledger import Ledger, backup_notes
+from monai_fss.io.tables import write_table
 from monai_fss.report.page import REPORT, write_page
 from monai_fss.scoring.cases import Case, find_cases, method_names
 from monai_fss.scoring.confidence import check_confidences, read_confidences

@@ -5,13 +5,13 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from monai_fss.data.formats import natural_order
-from monai_fss.data.names import NameFinder
-from monai_fss.data.pairing import fold_name
 from monai_fss.data.ph2_cases import ph2_diagnoses
-from monai_fss.data.ph2_layout import lesion_case
-from monai_fss.data.tables import column_key, read_table
 from monai_fss.errors import InputError
+from monai_fss.io.folders.names import NameFinder
+from monai_fss.io.folders.pairing import fold_name
+from monai_fss.io.folders.ph2_layout import lesion_case
+from monai_fss.io.formats import natural_order
+from monai_fss.io.tables import column_key, read_table
 from monai_fss.scoring.cases import Case
 
 NOT_LISTED, BLANK = "(not listed)", "(blank)"

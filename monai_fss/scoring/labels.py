@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from monai_fss.data.instances import Layout, are_instances, may_be_instances
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import default_name, is_binary
+from monai_fss.io.masks.instances import Layout, are_instances, may_be_instances
 
 MAX_SCORED_LABELS = 255
 

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from monai_fss.data.alignment.rotation import noted_orientation
-from monai_fss.data.annotations.annotation import VOID_VALUE, Drawn
-from monai_fss.data.annotations.matching import Numbering
-from monai_fss.data.geometry import Geometry
-from monai_fss.data.instances import Layout
-from monai_fss.data.masks import read_mask_with_geometry
-from monai_fss.data.reading import read_image
 from monai_fss.errors import InputError
+from monai_fss.io.annotations.annotation import VOID_VALUE, Drawn
+from monai_fss.io.annotations.matching import Numbering
+from monai_fss.io.geometry import Geometry
+from monai_fss.io.images.reading import read_image
+from monai_fss.io.masks.instances import Layout
+from monai_fss.io.masks.reading import read_mask_with_geometry
+from monai_fss.io.masks.rotation import noted_orientation
 from monai_fss.metrics.confusion import Confusion
 from monai_fss.metrics.surface import compute_hd95, diagonal
 from monai_fss.report.thumbnails import SIDE, save_comparison

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import torch
 
-from monai_fss.data.ledger import unused_path
 from monai_fss.inference.bundle import load_network
 from monai_fss.inference.prototype_file import check_writable, is_other_file
 from monai_fss.inference.support import Support, SupportSet, load_support
 from monai_fss.inference.support_labels import Labels
+from monai_fss.io.ledger import unused_path
 from monai_fss.training import finetune as tuning
 
 

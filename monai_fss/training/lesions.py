@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from monai_fss.data.reading import read_image
-from monai_fss.data.sources import find_images
 from monai_fss.errors import InputError
+from monai_fss.io.folders.sources import find_images
+from monai_fss.io.images.reading import read_image
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.prototype import Prototype, overall_look
 from monai_fss.networks.spectral import SpectralPartition

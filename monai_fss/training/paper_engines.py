@@ -14,12 +14,12 @@ from monai.inferers import Inferer
 from torch import Tensor, nn
 
 from monai_fss.data.episodes import Episodes
-from monai_fss.data.reading import scan_from_array
 from monai_fss.handlers.metrics import MeanDSC, MeanHammoud, MeanXOR
 from monai_fss.handlers.miou import MeanClassIoU
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.inference.support import SupportSet
 from monai_fss.inference.support_sample import make_sample
+from monai_fss.io.images.reading import scan_from_array
 from monai_fss.metrics.miou import class_miou_interval
 from monai_fss.networks.prototype import Prototype
 from monai_fss.scoring.bootstrap import estimate_means

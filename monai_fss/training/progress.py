@@ -8,9 +8,9 @@ import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import Checkpoint, ProgressBar
 
-from monai_fss.data.atomic import atomic_write
 from monai_fss.errors import InputError
-from monai_fss.inference.processes import is_first_process
+from monai_fss.io.atomic import atomic_write
+from monai_fss.run.processes import is_first_process
 
 CHECKPOINT = "checkpoint.pt"
 

@@ -7,9 +7,9 @@ import torch
 from monai.utils import set_determinism
 from torch import Tensor, nn
 
-from monai_fss.data.atomic import atomic_write
 from monai_fss.errors import InputError
-from monai_fss.inference.processes import is_first_process
+from monai_fss.io.atomic import atomic_write
+from monai_fss.run.processes import is_first_process
 
 
 def seed_all(seed: int) -> None:

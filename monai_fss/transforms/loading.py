@@ -5,8 +5,8 @@ import os
 import numpy as np
 import torch
 
-from monai_fss.data.reading import Scan, read_image, scan_from_array
-from monai_fss.data.sources import Source
+from monai_fss.io.folders.sources import Source
+from monai_fss.io.images.reading import Scan, read_image, scan_from_array
 
 Image = str | os.PathLike[str] | Source | Scan | np.ndarray
 

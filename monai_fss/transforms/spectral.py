@@ -9,8 +9,8 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import TransformBackends, convert_to_dst_type, convert_to_numpy
 
-from monai_fss.data.reading import scan_from_array
 from monai_fss.errors import InputError
+from monai_fss.io.images.reading import scan_from_array
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.spectral import Partition, SpectralPartition
 from monai_fss.networks.views import INPUT_SIZE

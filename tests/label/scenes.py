@@ -7,7 +7,7 @@ from PIL import Image
 from pydicom import Dataset, FileMetaDataset, uid
 from scipy import ndimage
 
-from monai_fss.data.reading import read_geometry
+from monai_fss.io.images.reading import read_geometry
 
 HEIGHT, WIDTH = 120, 200
 SERIES_UID = "1.2.826.0.1.3680043.8.498.11"

@@ -20,7 +20,7 @@ from monailabel.client.client import MONAILabelClientException
 from PIL import Image, ImageDraw
 
 from benchmarks.label_server import label_command, running
-from monai_fss.data.sources import find_images
+from monai_fss.io.folders.sources import find_images
 from tests.label import scenes
 from tests.label.scenes import HEIGHT, WIDTH, ball, itk_array, itk_label, save, scene
 from tests.masks import dice, picture

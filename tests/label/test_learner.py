@@ -8,12 +8,12 @@ import torch
 
 from monai_fss import Segmenter
 from monai_fss.cli import main
-from monai_fss.data.masks import read_mask
-from monai_fss.data.pairing import pair_masks
-from monai_fss.data.reading import read_geometry
-from monai_fss.data.sources import find_images
 from monai_fss.errors import InputError
 from monai_fss.inference.support import load_support
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.sources import find_images
+from monai_fss.io.images.reading import read_geometry
+from monai_fss.io.masks.reading import read_mask
 from monai_fss.label import learner as learner_module
 from monai_fss.label.export import export_labels
 from monai_fss.label.learner import Learner

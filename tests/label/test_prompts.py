@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monai_fss.data.geometry import Geometry
 from monai_fss.errors import InputError
+from monai_fss.io.geometry import Geometry
 from monai_fss.label.clicks import Prompts, correct
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_label, read_prompts

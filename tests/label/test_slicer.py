@@ -12,7 +12,7 @@ from monailabel.client.client import MONAILabelClientException
 from nibabel.eulerangles import euler2mat
 
 from benchmarks.label_server import label_command, running
-from monai_fss.data.geometry import Geometry
+from monai_fss.io.geometry import Geometry
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_prompts
 from monai_fss.label.outgoing import write_nrrd

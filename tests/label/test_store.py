@@ -9,11 +9,11 @@ import nibabel
 import numpy as np
 import pytest
 
-from monai_fss.data.masks import read_mask
-from monai_fss.data.pairing import pair_masks
-from monai_fss.data.reading import read_geometry
-from monai_fss.data.sources import find_images
 from monai_fss.errors import InputError
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.sources import find_images
+from monai_fss.io.images.reading import read_geometry
+from monai_fss.io.masks.reading import read_mask
 from monai_fss.label import ties
 from monai_fss.label.export import export_labels
 from monai_fss.label.store import LabelStore

@@ -10,7 +10,7 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
-from monai_fss.data.ledger import Ledger
+from monai_fss.io.ledger import Ledger
 from monai_fss.report import page, save_thumbnail, write_segment_report
 from monai_fss.scoring import evaluate
 from tests.scoring.boxes import box

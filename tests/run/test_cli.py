@@ -4,10 +4,10 @@ import sys
 import pytest
 
 from monai_fss import InputError, Segmenter, cli
-from monai_fss.data.writing import MASK_SUFFIXES
 from monai_fss.inference import bundle_root
-from monai_fss.inference.options import FORMATS
 from monai_fss.inference.presets import PRESETS
+from monai_fss.io.masks.writing import MASK_SUFFIXES
+from monai_fss.run.options import FORMATS
 from tests.masks import dice, picture
 
 

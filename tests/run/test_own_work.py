@@ -12,9 +12,9 @@ from PIL import Image
 from monai_fss import InputError, Segmenter
 from monai_fss.cli import main
 from monai_fss.data import find_images
-from monai_fss.data.pairing import pair_masks
+from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.scoring.evaluation import evaluate
-from tests.files.builders import ct_volume, save_series
+from tests.io.builders import ct_volume, save_series
 from tests.masks import picture
 from tests.run.conftest import correct
 

@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 
 from monai_fss import Segmenter
-from monai_fss.inference import bundle_root, results
+from monai_fss.inference import bundle_root
 from monai_fss.inference.pipeline import Pipeline
+from monai_fss.run import results
 from tests.masks import picture
 from tests.run.conftest import correct
 
@@ -138,7 +139,7 @@ def test_the_images_in_memory_do_not_grow_with_the_folder(segment, monkeypatch):
 
     segmenter.pipeline.preprocessing.transforms += (watch,)
     monkeypatch.setattr(Pipeline, "predict", predict)
-    monkeypatch.setattr("monai_fss.inference.evaluator.usable_cores", lambda: 2)
+    monkeypatch.setattr("monai_fss.run.evaluator.usable_cores", lambda: 2)
     assert segmenter.segment_folder(segment.images).counts["failed"] == 0
     assert len(loaded) == 60
     assert max(alive) <= 12

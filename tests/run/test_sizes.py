@@ -8,7 +8,7 @@ import pytest
 from pydicom import uid
 
 from monai_fss.data import read_geometry, write_mask
-from tests.files.builders import SAGITTAL, ct_volume, dataset, photograph, save_dicom, save_series
+from tests.io.builders import SAGITTAL, ct_volume, dataset, photograph, save_dicom, save_series
 
 UNEVEN = [0, 1, 2, 3, 6, 9, 12, 15]
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
+from monai_fss.io.folders.sources import Source
 from monai_fss.scoring import evaluate
 from monai_fss.scoring.cases import Case
 from monai_fss.scoring.groups import by_column

@@ -6,10 +6,10 @@ import pytest
 
 from monai_fss.errors import InputError
 from monai_fss.scoring import evaluate
-from tests.annotations import writers
-from tests.annotations.writers import AFFINE, CT, label_map, region, slicer_file, volume
-from tests.files.builders import exif, photograph, save_series
-from tests.files.builders import save as save_picture
+from tests.io.annotations import writers
+from tests.io.annotations.writers import AFFINE, CT, label_map, region, slicer_file, volume
+from tests.io.builders import exif, photograph, save_series
+from tests.io.builders import save as save_picture
 
 LIVER, TUMOUR = region("liver"), region("tumour")
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 from monai_fss.data import read_geometry, write_mask
 from monai_fss.errors import InputError
 from monai_fss.scoring import evaluate
-from tests.files.builders import blob, exif, photograph, save
+from tests.io.builders import blob, exif, photograph, save
 
 
 @pytest.mark.parametrize("has_images", [False, True])

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from monai_fss.data.reading import scan_from_array
+from monai_fss.io.images.reading import scan_from_array
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet
 

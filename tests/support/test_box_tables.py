@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
 from monai_fss.inference.support_boxes import read_boxes
 from monai_fss.inference.support_sample import Box
+from monai_fss.io.folders.sources import Source
 
 IMAGE = Source("a.jpg", (Path("a.jpg"),))
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from monai_fss.data.sources import Source
 from monai_fss.errors import InputError
 from monai_fss.inference.support import load_support
 from monai_fss.inference.support_boxes import read_boxes
 from monai_fss.inference.support_files import list_folder
 from monai_fss.inference.support_sample import Box
-from tests.files.builders import blob, ct_volume, save, save_series
+from monai_fss.io.folders.sources import Source
+from tests.io.builders import blob, ct_volume, save, save_series
 
 
 @pytest.fixture

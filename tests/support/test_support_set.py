@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-from monai_fss.data.reading import scan_from_array
 from monai_fss.errors import InputError
 from monai_fss.inference.support import SupportSet, load_support
 from monai_fss.inference.support_labels import parse_labels
 from monai_fss.inference.support_sample import make_sample
+from monai_fss.io.images.reading import scan_from_array
 from monai_fss.transforms.loading import load_scan, to_tensor
 from monai_fss.transforms.restore import restore_mask
 from tests.masks import dice

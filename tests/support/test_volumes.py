@@ -4,13 +4,13 @@ import pytest
 import torch
 from scipy import ndimage
 
-from monai_fss.data.geometry import Geometry
-from monai_fss.data.reading import Scan, read_image
 from monai_fss.inference.inferer import FewShotInferer
 from monai_fss.inference.support import load_support
 from monai_fss.inference.support_sample import BACKGROUND_SLICES, OBJECT_SLICES, make_sample
 from monai_fss.inference.volume import follow_shape, smooth_across_slices
 from monai_fss.inference.volume_shape import SHAPE_GRID, centres, place
+from monai_fss.io.geometry import Geometry
+from monai_fss.io.images.reading import Scan, read_image
 from monai_fss.transforms.loading import to_tensor
 from monai_fss.transforms.restore import restore_mask
 from tests.masks import dice

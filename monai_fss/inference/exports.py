@@ -1,0 +1,4 @@
+"""Names that `monai_fss.inference` offers on behalf of other packages. The source never imports this module."""
+
+from monai_fss.run.evaluator import FolderEvaluator as FolderEvaluator
+from monai_fss.run.summary import Summary as Summary

@@ -1,0 +1,1 @@
+"""Finding the images and masks in a folder, and which belong together."""

@@ -1,0 +1,1 @@
+"""Reading pictures and volumes: a module for each format, and `reading` for any image."""

@@ -1,0 +1,1 @@
+"""Reading masks, laying them on their images, and writing them."""

@@ -1,0 +1,5 @@
+"""A run over a folder, and the calls that the bundle's configs make."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

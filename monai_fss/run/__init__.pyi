@@ -1,0 +1,2 @@
+from .evaluator import FolderEvaluator as FolderEvaluator
+from .summary import Summary as Summary

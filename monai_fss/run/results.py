@@ -1,0 +1,199 @@
+"""The output folder: masks, ``results.csv`` and the report, and what of them an earlier run has done."""
+
+import hashlib
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from monai_fss.errors import InputError
+from monai_fss.inference.pipeline import Item, Pipeline, Result
+from monai_fss.io.folders.sources import Source
+from monai_fss.io.formats import data_files, stem
+from monai_fss.io.ledger import BACKUPS, Ledger, make_writable
+from monai_fss.io.masks.reading import read_mask
+from monai_fss.io.masks.writing import mask_names, write_mask
+from monai_fss.io.tables import write_table
+from monai_fss.metrics.size import measure, size_columns
+from monai_fss.report.page import REPORT
+from monai_fss.report.segmentation import write_segment_report
+from monai_fss.report.thumbnails import save_thumbnail
+from monai_fss.run.earlier_masks import EarlierMasks, MaskIndex, Notes, Task
+from monai_fss.transforms.loading import to_pixels
+
+MASKS, TABLE = "masks", "results.csv"
+COLUMNS = ("image", "mask", "status", "confidence", "message")
+
+Row = dict[str, Any]
+
+
+class ResultFolder:
+    """Writes one pipeline's results through a ledger, which notes the image and settings behind each mask.
+
+    Each image has one file in ``masks/``. A person's correction is that file, whatever its name or format becomes.
+
+    Attributes:
+        tasks: each of ``sources``, with its mask's name.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        pipeline: Pipeline,
+        sources: Sequence[Source],
+        format: str | None = None,
+        index: MaskIndex | None = None,
+    ) -> None:
+        self.ledger = ledger
+        self.format = format
+        self._support = pipeline.support
+        self._settings = pipeline.fingerprint()
+        self._index = index or MaskIndex(ledger)
+        names = mask_names(sources, format)
+        self.tasks = [Task(source, f"{MASKS}/{names[source]}") for source in sources]
+        masks = (ledger.output / MASKS).resolve()
+        if any(task.path.is_relative_to(masks) for task in self.tasks):
+            raise InputError(f"the images are inside {masks}, where the masks go: choose another output folder")
+        self._earlier = EarlierMasks(ledger, self._index, self.tasks)
+
+    def keep_earlier_names(self) -> None:
+        """Let a file that is given alone keep the names that it and its mask had as part of a folder."""
+        for place, task in enumerate(self.tasks):
+            for name in self._index.find("path", str(task.path)):
+                if (notes := self.ledger.notes(name)) and notes.get("path") == str(task.path):
+                    mask = stem(name) + _suffix(task.mask)
+                    self.tasks[place] = Task(replace(task.source, name=notes["image"]), mask)
+
+    def check(self) -> None:
+        """Refuse, before any work, to replace the masks of another folder's images unasked."""
+        make_writable(self.ledger.output / MASKS)
+        if not self.ledger.overwrite:
+            self._earlier.check_same_folder()
+
+    def clear_table(self) -> None:
+        """Take away an earlier run's table and report, which would no longer be true."""
+        self.ledger.check(TABLE, REPORT)
+        self.ledger.clear(TABLE)
+        self.ledger.clear(REPORT)
+
+    def count_others(self) -> int:
+        """Count the masks that earlier runs left for images that are not these tasks'."""
+        images, masks = {task.source.name for task in self.tasks}, {task.mask for task in self.tasks}
+        others = {name for name, notes in self.ledger.all_notes() if "image" in notes and notes["image"] not in images}
+        return sum((self.ledger.output / name).exists() for name in others - masks)
+
+    def count_unasked_segs(self, rows: Sequence[Row]) -> int:
+        """Count the masks that are DICOM SEG only because NIfTI cannot hold their series."""
+        return 0 if self.format == "dicom-seg" else sum(row.get("mask", "").endswith(".dcm") for row in rows)
+
+    def finished_row(self, task: Task) -> Row | None:
+        """Return the row of a mask that is intact and up to date. One that is out of date is removed."""
+        earlier = self._earlier.of(task)
+        if not all(map(self.ledger.is_intact, earlier)):
+            return None
+        notes, origin = earlier.get(task.mask, {}), self._origin(task)
+        is_current = all(notes.get(key) == origin[key] for key in ("image", "content", "settings"))
+        is_kept = is_current and not self.ledger.overwrite
+        for name in earlier.keys() - ({task.mask} if is_kept else set()):
+            self.ledger.remove(name)
+        if is_kept and notes["path"] != origin["path"]:
+            self.ledger.annotate(task.mask, notes | origin)
+        return notes["row"] if is_kept else None
+
+    def keep_correction(self, task: Task, item: Item) -> tuple[Row, np.ndarray] | None:
+        """If someone has corrected this image's mask, make that its one mask, and return its row and its slices."""
+        if self.ledger.overwrite:
+            return None
+        earlier, output = self._earlier.of(task), self.ledger.output
+        corrections = [name for name, notes in earlier.items() if notes and not self.ledger.is_intact(name)]
+        self.ledger.check(*(name for name, notes in earlier.items() if not notes and name != task.mask))
+        if not corrections:
+            return None
+        name = max(corrections, key=lambda name: (output / name).stat().st_mtime_ns)
+        before = earlier[name]
+        if before["content"] != task.content and before.get("pixels") != _pixel_digest(item):
+            raise InputError(
+                f"the image changed after {output / name} was corrected: "
+                f"move that away, or let --overwrite move it to {BACKUPS}/"
+            )
+        labels = {int(value): text for value, text in before.get("labels", self._support.labels).items()}
+        slices = read_mask(output / name, like=item["geometry"], labels=labels)
+        notes = before | self._origin(task) | {"settings": before["settings"], "labels": labels}
+        if name != task.mask:
+            self._rewrite(name, slices, task, item, notes)
+        else:
+            self.ledger.annotate(name, notes)
+        self._remove_others(task, earlier)
+        status, message = "ok", "the corrected mask was kept"
+        if len(corrections) > 1:
+            status, message = "review", f"{name}, the newest of its corrected masks, was kept; see {BACKUPS}/"
+        elif before["settings"] != self._settings:
+            status, message = "review", f"{message}, although the support, the options or the software have changed"
+        return self._row(task, item, slices, status=status, message=message), slices
+
+    def save(self, task: Task, item: Item, result: Result) -> Row:
+        """Write a result's mask and thumbnail, and return its row."""
+        verdict = {"status": result.status, "message": result.message, "unlike": result.unlike}
+        row = self._row(task, item, result.slices, confidence=round(result.confidence, 3), **verdict)
+        earlier, labels = self._earlier.of(task), self._support.labels
+        notes = {**self._origin(task), "pixels": _pixel_digest(item), "labels": labels, "row": row}
+        with self.ledger.write(task.mask, notes) as path:
+            write_mask(result.slices, result.geometry, path, self.format, labels)
+        self._remove_others(task, earlier)
+        return row
+
+    def end(self, rows: Sequence[Row], notes: Sequence[str], warnings: Sequence[str]) -> None:
+        """Write the table and the report."""
+        labels = self._support.labels
+        with self.ledger.write(TABLE) as path:
+            write_table(path, [*COLUMNS, *size_columns(labels)], rows)
+        write_segment_report(self.ledger, rows, labels, notes=notes, warnings=warnings, examples=self._support.examples)
+
+    def _origin(self, task: Task) -> Notes:
+        return {"image": task.source.name, "path": str(task.path), "content": task.content, "settings": self._settings}
+
+    def _rewrite(self, name: str, slices: np.ndarray, task: Task, item: Item, notes: Notes) -> None:
+        """Give a correction its image's mask name, and the format that goes with that."""
+        if (self.ledger.output / task.mask).exists() and not self.ledger.notes(task.mask):
+            self.ledger.clear(task.mask)  # an older correction, which has no record of its own
+        with self.ledger.write(task.mask, notes, by_hand=True) as path:
+            if _suffix(name) == _suffix(task.mask):
+                shutil.copyfile(self.ledger.output / name, path)
+            else:
+                slices, labels = _with_labels(slices, notes["labels"])
+                write_mask(slices, item["geometry"], path, self.format, labels)
+
+    def _remove_others(self, task: Task, earlier: Mapping[str, Notes]) -> None:
+        output = self.ledger.output
+        for name in earlier.keys() - {task.mask}:
+            path = output / name
+            if path.exists() and path.samefile(output / task.mask):  # a link, or a disk that ignores letter case
+                continue
+            voxels = [file for file in data_files(path) if file.parent == path.parent] if path.exists() else []
+            for file in (path, *voxels):
+                self.ledger.remove(file.relative_to(output).as_posix())
+
+    def _row(self, task: Task, item: Item, slices: np.ndarray, **verdict: Any) -> Row:
+        name, geometry, labels = task.source.name, item["geometry"], self._support.labels
+        save_thumbnail(self.ledger.output, name, to_pixels(item["image"]), slices, geometry.spacing, labels)
+        sizes = measure(slices, geometry.spacing or geometry.plane_spacing, labels, geometry.voxel_volumes)
+        return {"image": name, "mask": task.mask, **verdict, **sizes}
+
+
+def _suffix(name: str) -> str:
+    return name.removeprefix(stem(name))
+
+
+def _pixel_digest(item: Item) -> str:
+    """Stays the same when an image is saved again with only its header changed."""
+    return hashlib.sha256(np.ascontiguousarray(item["image"]).data).hexdigest()
+
+
+def _with_labels(slices: np.ndarray, labels: Mapping[int, str]) -> tuple[np.ndarray, Mapping[int, str]]:
+    """A lone object gets the lone label's value, which a PNG shows as 255. Values that a person added get names."""
+    values = [value for value in np.unique(slices).tolist() if value]
+    if len(labels) == len(values) == 1:
+        return np.where(slices, next(iter(labels)), 0), labels
+    return slices, {**labels, **{value: f"label {value}" for value in values if value not in labels}}
