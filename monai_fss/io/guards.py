@@ -58,7 +58,7 @@ class _Quiet:
             self._inside += 1
             if self._inside == 1:
                 self._undo.enter_context(warnings.catch_warnings())
-                warnings.filterwarnings("ignore", module=r"PIL|pydicom|highdicom|nibabel|monai_fss\.data")
+                warnings.filterwarnings("ignore", module=r"PIL|pydicom|highdicom|nibabel|monai_fss\.io")
                 for logger in map(logging.getLogger, ("pydicom", "nibabel.global", "PIL.TiffImagePlugin", "tifffile")):
                     logger.addFilter(self)
                     self._undo.callback(logger.removeFilter, self)
