@@ -140,6 +140,8 @@ def class_folders(base: Path, files: Files) -> dict[str, tuple[list[str], str]]:
             images = near or ({case} if is_usual and siblings[case] == 1 else set())
         else:
             images = inside[folder] or (owner_of(folder) and named[owner_of(folder)]) or near
+        if len(images) == 1 and is_marked(base.name) and min(images) in files and is_drawn(base / min(images)):
+            continue  # In a folder of masks, that is one more mask.
         if len(images) == 1 and not any(_is_named_after(name, *images) for name in names):
             found[folder] = names, min(images) or folder
     return found
