@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from monai_fss.errors import printable, report_failure
-from monai_fss.run.options import FORMATS
+from monai_fss.io.formats import MASK_SUFFIXES
 
-PRESET_NAMES = ("default", "accurate")
 INTERRUPTED = 130
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -18,7 +17,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "(default: the built-in dermoscopy prototype)",
     },
     "--labels": {"help": "the mask values to use and their names, as in 255=nucleus,128=cytoplasm"},
-    "--preset": {"choices": PRESET_NAMES, "default": "default", "help": "accurate takes up to five times as long"},
+    "--preset": {"default": "default", "help": "default, or accurate, which takes up to five times as long"},
     "--encoder-weights": {"type": Path, "metavar": "FILE", "help": "the encoder's weights, for use with no network"},
     "--device": {"help": "cpu, cuda or cuda:N (default: a GPU if there is one)"},
     "--overwrite": {"action": "store_true", "help": "also replace corrected and foreign files, and keep a backup"},
@@ -116,7 +115,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", type=Path, required=True, metavar="OUT", help="the folder for masks/, results.csv and report.html")
     add(
         "--format",
-        choices=FORMATS,
+        choices=MASK_SUFFIXES,
         help="that of the masks (default: png for pictures, nifti where it can hold a volume)",
     )
 

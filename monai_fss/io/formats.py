@@ -17,6 +17,9 @@ class Format(Enum):
     METAIMAGE = auto()
 
 
+MASK_SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "dicom-seg": ".dcm"}
+"""The formats that masks are written in."""
+
 _SUFFIXES = {
     **dict.fromkeys(("png", "jpg", "jpeg", "jpe", "jfif", "bmp", "tif", "tiff", "webp", "gif"), Format.PICTURE),
     **dict.fromkeys(("dcm", "dicom", "dic", "ima"), Format.DICOM),

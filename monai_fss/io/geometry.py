@@ -38,7 +38,7 @@ class Geometry:
         is_2d: whether a file in a volume's format has only two axes.
         nifti_header: the fields that place a NIfTI or Analyze file's voxels, as its mask's header has them.
         follows_itk: false for a NIfTI file that ITK did not write, whose writer probably read headers as nibabel does.
-        says_upright: whether a mask's file says that it needs no turn, whatever its photograph's EXIF orientation.
+        says_upright: whether a mask's file says that it needs no rotation, whatever its photograph's EXIF orientation.
         file: the picture or NIfTI file that was read.
     """
 

@@ -17,10 +17,10 @@ from filelock import FileLock, Timeout
 
 from monai_fss.errors import InputError
 from monai_fss.io.atomic import atomic_write
+from monai_fss.io.own_folders import BACKUPS, LEDGER_FOLDER
 
-LEDGER_FOLDER = ".monai-fss"
-BACKUPS = "backups"
 VERSION = 2
+_RECORDS = Path(LEDGER_FOLDER, "records")
 _STAMP = "%Y-%m-%d_%H%M%S"
 
 
@@ -28,6 +28,18 @@ def file_digest(path: Path) -> str:
     """Return the SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def record_path(output: Path, name: str) -> Path:
+    """Where the record of a file in an output folder lies, if it has one."""
+    return output / _RECORDS / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}.json"
+
+
+def all_notes(output: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the name and notes of every recorded file in an output folder."""
+    for path in (output / _RECORDS).glob("*.json"):
+        if record := _read_record(path):
+            yield record["name"], record["notes"]
 
 
 def make_writable(folder: Path) -> None:
@@ -77,20 +89,13 @@ class Ledger:
         self.overwrite = overwrite
         self.backups: list[tuple[Path, str]] = []
         self._stamp = time.strftime(_STAMP)
-        self._records = self.output / LEDGER_FOLDER / "records"
         self._staging = self.output / LEDGER_FOLDER / "staging"
-        for folder in (self.output, self._records, self._staging):
+        for folder in (self.output, self.output / _RECORDS, self._staging):
             make_writable(folder)
 
     def notes(self, name: str) -> dict[str, Any] | None:
         """Return the notes that a file was written with, or None if it has no record."""
         return self._record(name).get("notes")
-
-    def all_notes(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Yield the name and notes of every recorded file."""
-        for path in self._records.glob("*.json"):
-            if record := _read_record(path):
-                yield record["name"], record["notes"]
 
     def is_intact(self, name: str) -> bool:
         """Say whether a file exists and is as this product wrote it."""
@@ -113,10 +118,9 @@ class Ledger:
             backup = unused_path(lambda stamp: self.output / BACKUPS / stamp / name, self._stamp)
             folder = backup.parents[name.count("/")]
             # As an output folder of its own, it keeps its labels' names, and no search takes its masks for images.
-            records = folder / self._records.relative_to(self.output)
-            records.mkdir(parents=True, exist_ok=True)
+            (folder / _RECORDS).mkdir(parents=True, exist_ok=True)
             if self._record(name):
-                shutil.copyfile(self._record_path(name), records / self._record_path(name).name)
+                shutil.copyfile(record_path(self.output, name), record_path(folder, name))
             with atomic_write(backup) as temporary:
                 shutil.copyfile(path, temporary)  # not a rename, which would break a relative link
             self.backups.append((folder, name))
@@ -125,7 +129,7 @@ class Ledger:
     def remove(self, name: str) -> None:
         """`clear` a file, and drop its record."""
         self.clear(name)
-        self._record_path(name).unlink(missing_ok=True)
+        record_path(self.output, name).unlink(missing_ok=True)
 
     def annotate(self, name: str, notes: Mapping[str, Any]) -> None:
         """Replace the notes of a recorded file."""
@@ -166,14 +170,11 @@ class Ledger:
 
     def _store(self, name: str, digest: str | None, notes: Mapping[str, Any]) -> None:
         record = {"version": VERSION, "name": name, "digest": digest, "notes": notes}
-        with atomic_write(self._record_path(name)) as temporary:
+        with atomic_write(record_path(self.output, name)) as temporary:
             temporary.write_text(json.dumps({**record, "checksum": _checksum(record)}))
 
     def _record(self, name: str) -> dict[str, Any]:
-        return _read_record(self._record_path(name))
-
-    def _record_path(self, name: str) -> Path:
-        return self._records / f"{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}.json"
+        return _read_record(record_path(self.output, name))
 
 
 def _read_record(path: Path) -> dict[str, Any]:

@@ -26,7 +26,7 @@ class ScanReader(ImageReader):
     with the affine of that array. A DICOM series is given as its folder, or as a list of its files.
 
     Args:
-        display: scale the values to 0..255, as the network expects. Otherwise keep the file's own, such as
+        display: scale the values to [0, 1], as the network takes them. Otherwise keep the file's own, such as
             Hounsfield units.
 
     Example:
@@ -68,7 +68,7 @@ class ScanReader(ImageReader):
         if not self.display:
             return read_values(source)
         scan = read_image(source)
-        return scan.pixels, scan.geometry
+        return scan.pixels / np.float32(255), scan.geometry
 
 
 class DicomReader(ScanReader):

@@ -11,7 +11,7 @@ from monai_fss.errors import InputError
 from monai_fss.inference.support_notes import some_of
 from monai_fss.io.formats import Format, format_by_name
 from monai_fss.io.geometry import Geometry
-from monai_fss.io.images.pictures import turn_upright
+from monai_fss.io.images.pictures import rotate_upright
 from monai_fss.io.images.reading import read_geometry
 from monai_fss.io.masks.reading import read_named_mask
 from monai_fss.label.clicks import Prompts
@@ -145,9 +145,9 @@ def read_drawn(path: Path, grid: Grid) -> tuple[np.ndarray, dict[int, str]]:
         mask, names = read_named_mask(path, like)
         return grid.slices(like.to_source(mask)), names
     if geometry.exif_orientation != 1 and _is_on_stored_pixels(path, geometry):
-        frames, rows, columns = turn_upright(np.empty(geometry.stored_shape, bool), geometry.exif_orientation).shape
+        frames, rows, columns = rotate_upright(np.empty(geometry.stored_shape, bool), geometry.exif_orientation).shape
         mask, names = read_named_mask(path, Geometry((frames, rows, columns)))
-        return turn_upright(mask, geometry.exif_orientation), names
+        return rotate_upright(mask, geometry.exif_orientation), names
     return read_named_mask(path, as_offered(geometry))
 
 

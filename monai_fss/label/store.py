@@ -21,13 +21,13 @@ from monai_fss.io.formats import format_by_name, stem
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.guards import naming
 from monai_fss.io.ledger import file_digest
+from monai_fss.io.own_folders import FINAL, LABEL_NAMES
 from monai_fss.label.adoption import image_of
 from monai_fss.label.outgoing import write_file
 from monai_fss.label.ties import Fingerprint, Tie, read_record, stamp, write_json, write_record
 
 logger = logging.getLogger(__name__)
 
-FINAL = "final"
 REPLACED = "replaced"
 UNMATCHED = "unmatched"
 
@@ -152,10 +152,10 @@ class LabelStore:
     def stored_names(self) -> dict[int, str] | None:
         """The name of each mask value in the labels, if the server has run here before."""
         try:
-            stored = read_record(self.folder / "labels.json")
+            stored = read_record(self.folder / LABEL_NAMES)
             return None if stored is None else {int(value): name for value, name in stored["labels"].items()}
         except (ValueError, KeyError, AttributeError) as error:
-            raise InputError(f"{self.folder / 'labels.json'}: cannot be used; delete it and give --labels") from error
+            raise InputError(f"{self.folder / LABEL_NAMES}: cannot be used; delete it and give --labels") from error
 
     def store_names(self, names: Mapping[int, str]) -> None:
         """Record the labels' names. They may be renamed and added to, but a stored value keeps its meaning."""
@@ -165,7 +165,7 @@ class LabelStore:
         if changed and (self.final or self.unmatched):
             text = ",".join(f"{value}={name}" for value, name in stored.items())
             raise InputError(f"{self.folder}: its masks use the labels {text}; keep those values in --labels")
-        write_record(self.folder / "labels.json", {"labels": names})
+        write_record(self.folder / LABEL_NAMES, {"labels": names})
         (self.folder / FINAL).mkdir(exist_ok=True)  # by this, `segment` knows not to take the labels for images
 
     def _find_labels(self, tag: str) -> dict[str, Path]:

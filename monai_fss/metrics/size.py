@@ -23,7 +23,7 @@ def measure(
 ) -> dict[str, float | None]:
     """Area and diameter of each label, in pixels and, where ``spacing`` is known, in millimetres.
 
-    The diameter is the longest line between two points of the label's outline, over all its pieces. For a volume,
+    The diameter is the longest line between two points of the label's outline, over all its components. For a volume,
     area and diameter are the largest in any slice.
 
     Args:

@@ -27,12 +27,12 @@ function drawCard(card) {
     picture.replaceChildren(image);
   }
   const fileStart = card.name.lastIndexOf("/") + 1;
-  const facts = [...[...card.facets].slice(1), ...[...card.numbers].map(([key, value]) => [key, formatted(value)])];
+  const details = [...[...card.facets].slice(1), ...[...card.numbers].map(([key, value]) => [key, formatted(value)])];
   return html("figure", { class: `card ${card.status}` }, picture, html("figcaption", {},
     html("div", { class: "folder", title: card.name }, card.name.slice(0, fileStart)),
     html("div", { class: "name" }, card.name.slice(fileStart)),
     html("span", { class: "status" }, card.status), ` ${card.message}`,
-    html("dl", {}, ...facts.flatMap(([key, value]) => [html("dt", {}, key), html("dd", {}, value)]))));
+    html("dl", {}, ...details.flatMap(([key, value]) => [html("dt", {}, key), html("dd", {}, value)]))));
 }
 
 function showPage(start) {

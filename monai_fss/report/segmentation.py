@@ -1,4 +1,4 @@
-"""The report of a ``segment`` run: which results to check first, and what the support taught."""
+"""The report of a ``segment`` run: which results to check first, and which supports were used."""
 
 import statistics
 from collections import Counter

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor
 
-from monai_fss.io.ledger import LEDGER_FOLDER
+from monai_fss.io.own_folders import LEDGER_FOLDER
 from monai_fss.io.sampling import nearest
 from monai_fss.metrics.surface import edge
 
@@ -86,7 +86,7 @@ def outlined(
 
 
 def fiedler_picture(fiedler: np.ndarray, shape: Sequence[int]) -> bytes:
-    """A JPEG of a Fiedler map in the proportions of ``shape``: red over zero, blue under it, white at the cut."""
+    """A JPEG of a Fiedler map in the proportions of ``shape``: red over zero, blue under it, white at zero."""
     # A small object takes nearly all of the vector's length; the root keeps the sign of the rest in sight.
     scaled = np.cbrt(fiedler / max(float(np.abs(fiedler).max()), 1e-12))
     channels = zip((33, 102, 172), (247, 247, 247), (178, 24, 43), strict=True)

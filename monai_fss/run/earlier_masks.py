@@ -15,7 +15,7 @@ from typing import Any
 from monai_fss.errors import InputError
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.formats import stem
-from monai_fss.io.ledger import Ledger
+from monai_fss.io.ledger import Ledger, all_notes
 
 Notes = dict[str, Any]
 
@@ -47,7 +47,7 @@ class MaskIndex:
 
     def __init__(self, ledger: Ledger) -> None:
         self._names: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for name, notes in ledger.all_notes():
+        for name, notes in all_notes(ledger.output):
             for key in notes.keys() & {"image", "content", "path"}:
                 self._names[key, notes[key]].append(name)
 
@@ -103,7 +103,7 @@ class EarlierMasks:
 
     def _files(self, names: Iterable[str]) -> dict[str, Notes]:
         """A file that was saved beside a mask, under another suffix, takes that mask's notes."""
-        files = {}
+        files: dict[str, Notes] = {}
         for name in dict.fromkeys(names):
             notes = {each: self._ledger.notes(each) for each in {name: None} | dict.fromkeys(self._same_stem(name))}
             shared = next(filter(None, notes.values()), {})

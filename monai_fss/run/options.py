@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_fss.errors import InputError, one_of
-
-FORMATS = ("png", "nifti", "dicom-seg")
+from monai_fss.io.formats import MASK_SUFFIXES
 
 
 def as_path(value: Any) -> Any:
@@ -38,7 +37,7 @@ def as_flag(key: str, value: Any) -> bool:
 
 def as_format(value: Any) -> str | None:
     """Return a format's name, or None for each input's own."""
-    return None if value is None else one_of("format", value, FORMATS)
+    return None if value is None else one_of("format", value, MASK_SUFFIXES)
 
 
 def as_count(key: str, value: Any) -> int:

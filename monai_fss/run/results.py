@@ -12,9 +12,10 @@ from monai_fss.errors import InputError
 from monai_fss.inference.pipeline import Item, Pipeline, Result
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.formats import data_files, stem
-from monai_fss.io.ledger import BACKUPS, Ledger, make_writable
+from monai_fss.io.ledger import Ledger, all_notes, make_writable
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.io.masks.writing import mask_names, write_mask
+from monai_fss.io.own_folders import BACKUPS, MASKS, RESULTS
 from monai_fss.io.tables import write_table
 from monai_fss.metrics.size import measure, size_columns
 from monai_fss.report.page import REPORT
@@ -23,7 +24,6 @@ from monai_fss.report.thumbnails import save_thumbnail
 from monai_fss.run.earlier_masks import EarlierMasks, MaskIndex, Notes, Task
 from monai_fss.transforms.loading import to_pixels
 
-MASKS, TABLE = "masks", "results.csv"
 COLUMNS = ("image", "mask", "status", "confidence", "message")
 
 Row = dict[str, Any]
@@ -74,14 +74,15 @@ class ResultFolder:
 
     def clear_table(self) -> None:
         """Take away an earlier run's table and report, which would no longer be true."""
-        self.ledger.check(TABLE, REPORT)
-        self.ledger.clear(TABLE)
+        self.ledger.check(RESULTS, REPORT)
+        self.ledger.clear(RESULTS)
         self.ledger.clear(REPORT)
 
     def count_others(self) -> int:
         """Count the masks that earlier runs left for images that are not these tasks'."""
         images, masks = {task.source.name for task in self.tasks}, {task.mask for task in self.tasks}
-        others = {name for name, notes in self.ledger.all_notes() if "image" in notes and notes["image"] not in images}
+        recorded = all_notes(self.ledger.output)
+        others = {name for name, notes in recorded if "image" in notes and notes["image"] not in images}
         return sum((self.ledger.output / name).exists() for name in others - masks)
 
     def count_unasked_segs(self, rows: Sequence[Row]) -> int:
@@ -147,7 +148,7 @@ class ResultFolder:
     def end(self, rows: Sequence[Row], notes: Sequence[str], warnings: Sequence[str]) -> None:
         """Write the table and the report."""
         labels = self._support.labels
-        with self.ledger.write(TABLE) as path:
+        with self.ledger.write(RESULTS) as path:
             write_table(path, [*COLUMNS, *size_columns(labels)], rows)
         write_segment_report(self.ledger, rows, labels, notes=notes, warnings=warnings, examples=self._support.examples)
 

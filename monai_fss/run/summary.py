@@ -9,9 +9,10 @@ from monai_fss.errors import InputError, printable
 from monai_fss.inference.confidence import support_advice
 from monai_fss.inference.support import SupportSet
 from monai_fss.io.ledger import backup_notes
+from monai_fss.io.own_folders import MASKS, RESULTS
 from monai_fss.report.page import REPORT
 from monai_fss.run.processes import is_first_process
-from monai_fss.run.results import MASKS, TABLE, Row
+from monai_fss.run.results import Row
 
 UNASKED_SEG = (
     "NIfTI cannot hold a tilted or unevenly spaced series, so its mask is a DICOM SEG, "
@@ -70,7 +71,7 @@ class Summary:
         """Raise ``InputError`` unless every input has its mask."""
         if (failed := self.counts["failed"]) and is_first_process():
             raise InputError(
-                f"no mask for {failed} of {len(self.rows)} inputs; the causes are in {self.output / TABLE}"
+                f"no mask for {failed} of {len(self.rows)} inputs; the causes are in {self.output / RESULTS}"
             )
 
     def __str__(self) -> str:
@@ -81,7 +82,7 @@ class Summary:
             f"Results: {counts['ok']} ok, {counts['review']} to review, {counts['failed']} failed{reused}.",
             *self.warnings,
             f"Masks:    {self.output / MASKS}",
-            f"Table:    {self.output / TABLE}",
+            f"Table:    {self.output / RESULTS}",
             f"Overlays: {self.output / REPORT}",
         ]
         return "\n".join(map(printable, lines))

@@ -15,6 +15,7 @@ from monai_fss.io.folders.pairing import bare_name
 from monai_fss.io.folders.ph2_layout import image_case, lesion_case
 from monai_fss.io.folders.sources import Source, find_images, find_masks
 from monai_fss.io.formats import stem
+from monai_fss.io.own_folders import output_of
 
 _MANY_CLASSES = 8
 
@@ -67,7 +68,7 @@ def find_cases(folders: Sequence[Path], truth: Path, images: Path | None) -> tup
 def method_names(folders: Sequence[Path]) -> list[str]:
     """The shortest ends of the folders' paths that tell them apart, without a last ``masks``."""
     paths = [Path(os.path.abspath(folder)) for folder in folders]  # noqa: PTH100 (a link keeps its own name)
-    parts = [(path.parent if path.name == "masks" else path).parts for path in paths]
+    parts = [output_of(path).parts for path in paths]
     for length in range(1, max(map(len, parts)) + 1):
         names = [Path(*each[-length:]).as_posix() for each in parts]
         if len(set(names)) == len(names):

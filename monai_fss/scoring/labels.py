@@ -7,6 +7,7 @@ import numpy as np
 
 from monai_fss.errors import InputError
 from monai_fss.inference.support_labels import default_name, is_binary
+from monai_fss.io.annotations.matching import listed
 from monai_fss.io.masks.instances import Layout, are_instances, may_be_instances
 
 MAX_SCORED_LABELS = 255
@@ -34,11 +35,6 @@ class LabelPlan:
         if len(self.labels) > 1:
             return np.where(np.isin(mask, list(self.labels)), mask, 0)
         return mask != 0 if self.merged[side] else mask == next(iter(self.labels))
-
-
-def mask_values(mask: np.ndarray) -> Layout:
-    """What `plan_labels` needs to know of a mask."""
-    return Layout.of(mask)
 
 
 def plan_labels(
@@ -98,4 +94,4 @@ def plan_labels(
 
 
 def _listed(values: Sequence[int]) -> str:
-    return ", ".join(map(str, values[:12])) + (" and more" if len(values) > 12 else "") or "only 0"
+    return listed(map(str, values)) or "only 0"

@@ -33,7 +33,7 @@ class NameMatch:
         truth = number_labels(truths, picked)
         predicted = [self._like(truth, method, names) for method, names in zip(methods, self._names, strict=True)]
         if not picked and all(self._names) and all(each and each.is_run for side in sides for each in side):
-            truth = self._taught(truth, predicted)
+            truth = self._shown_by_support(truth, predicted)
         self.numberings = [truth, *predicted]
 
     def plan(self, seen: Sequence[Collection[Layout]]) -> tuple[LabelPlan, list[str]]:
@@ -80,12 +80,12 @@ class NameMatch:
             self._warnings.append(f"The truth has no label {listed(others)}, so that of {method} was not scored.")
         return truth
 
-    def _taught(self, truth: Numbering, predicted: Sequence[Numbering]) -> Numbering:
+    def _shown_by_support(self, truth: Numbering, predicted: Sequence[Numbering]) -> Numbering:
         """A run cannot find what its support did not show."""
-        taught = {each.value_of.get(key) for each, names in zip(predicted, self._names, strict=True) for key in names}
-        if others := [name for value, name in truth.names.items() if value not in taught]:
+        shown = {each.value_of.get(key) for each, names in zip(predicted, self._names, strict=True) for key in names}
+        if others := [name for value, name in truth.names.items() if value not in shown]:
             self._warnings.append(f"Not scored, since the support did not show them: {listed(others)}.")
-        return replace(truth, value_of={key: value for key, value in truth.value_of.items() if value in taught})
+        return replace(truth, value_of={key: value for key, value in truth.value_of.items() if value in shown})
 
 
 def _names(annotations: Sequence[Annotation | None]) -> dict[str, str]:

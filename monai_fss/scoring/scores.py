@@ -23,7 +23,7 @@ from monai_fss.metrics.confusion import Confusion
 from monai_fss.metrics.surface import compute_hd95, diagonal
 from monai_fss.report.thumbnails import SIDE, save_comparison
 from monai_fss.scoring.cases import Case
-from monai_fss.scoring.labels import LabelPlan, mask_values
+from monai_fss.scoring.labels import LabelPlan
 
 OVERLAPS = ("dsc", "hammoud", "xor", "jaccard", "thresholded_jaccard", "sensitivity", "specificity")
 METRICS = (*OVERLAPS, "hd95")
@@ -84,7 +84,7 @@ def _score_case(case: Case, plan: LabelPlan, numberings: Sequence[Numbering], ou
     # What the truth leaves unlabelled counts neither for a prediction nor against it.
     is_labelled = true != VOID_VALUE if true.itemsize > 2 else None
     true = true if is_labelled is None else (true * is_labelled)
-    values, faults, scores = [mask_values(true)], [], []
+    values, faults, scores = [Layout.of(true)], [], []
     true = plan.select(true, 0)
     for method, source in enumerate(case.predictions):
         predicted, fault = np.zeros(true.shape, np.uint8), ("missing", "no prediction was found")
@@ -94,7 +94,7 @@ def _score_case(case: Case, plan: LabelPlan, numberings: Sequence[Numbering], ou
             except InputError as error:
                 fault = ("unusable", str(error))
         predicted = predicted if is_labelled is None else predicted * is_labelled
-        values.append(mask_values(predicted))
+        values.append(Layout.of(predicted))
         faults.append(fault)
         predicted = plan.select(predicted, 1 + method)
         scores.append(_score_regions(predicted, true, geometry.spacing, plan, missed=fault[0] != "ok"))
@@ -127,7 +127,7 @@ def _read_truth(case: Case, numbering: Numbering) -> tuple[np.ndarray, Geometry,
 def _read_without_image(case: Case, read: Callable[[Geometry | None], Drawn]) -> Drawn:
     """Contours and cropped masks borrow the grid of a prediction that covers the whole image.
 
-    Our own mask of a turned photograph stands in for it, since the truth may have been drawn on the stored pixels.
+    Our own mask of a rotated photograph stands in for it, since the truth may have been drawn on the stored pixels.
     """
     for mask in filter(None, case.predictions):
         if (orientation := noted_orientation(mask.files[0])) != 1:

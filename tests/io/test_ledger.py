@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from monai_fss.errors import InputError
-from monai_fss.io.ledger import LEDGER_FOLDER, Ledger
+from monai_fss.io.ledger import Ledger, all_notes
+from monai_fss.io.own_folders import LEDGER_FOLDER
 
 
 def write(ledger, text, name="masks/a.txt"):
@@ -16,7 +17,7 @@ def test_own_files_are_replaced_and_their_notes_kept(tmp_path):
     write(Ledger(tmp_path), "one")
     write(Ledger(tmp_path), "two")
     assert (tmp_path / "masks/a.txt").read_text() == "two"
-    assert list(Ledger(tmp_path).all_notes()) == [("masks/a.txt", {"text": "two"})]
+    assert list(all_notes(tmp_path)) == [("masks/a.txt", {"text": "two"})]
 
 
 def test_another_programs_file_makes_room_only_when_asked(tmp_path):
@@ -46,7 +47,7 @@ def test_no_changed_byte_of_a_record_gives_other_notes(tmp_path):
     whole = record.read_bytes()
     for damaged in (b"[]", b"7", b"{}", *(whole[:place] + b"1" + whole[place + 1 :] for place in range(len(whole)))):
         record.write_bytes(damaged)
-        assert list(ledger.all_notes()) in ([], [("masks/a.txt", {"text": "one"})])
+        assert list(all_notes(ledger.output)) in ([], [("masks/a.txt", {"text": "one"})])
 
 
 def test_a_file_whose_record_was_lost_is_adopted_if_it_is_the_same(tmp_path):

@@ -1,6 +1,7 @@
 import nibabel
 import numpy as np
 import pytest
+import torch
 from monai.data import DataLoader, Dataset, decollate_batch
 from monai.transforms import Flip, LoadImage, LoadImaged, Orientation, SaveImage, SaveImaged
 from PIL import Image
@@ -19,8 +20,10 @@ from tests.io.builders import (
     save_nifti,
     save_series,
 )
+from tests.masks import dice, picture
 
 CT = ct_volume()
+WHITE = np.float32(255)
 
 
 def saver(folder, suffix):
@@ -30,12 +33,22 @@ def saver(folder, suffix):
 def test_pictures_load_upright_as_channels_rows_columns(tmp_path):
     load = LoadImage(ScanReader(), ensure_channel_first=True)
     assert np.array_equal(
-        load(save(tmp_path / "a.png", photograph(), exif=exif(6))), np.rot90(photograph(), -1).transpose(2, 0, 1)
+        load(save(tmp_path / "a.png", photograph(), exif=exif(6))),
+        np.rot90(photograph(), -1).transpose(2, 0, 1) / WHITE,
     )
     load = LoadImage(DicomReader(), ensure_channel_first=True)
-    assert np.array_equal(load(save_dicom(tmp_path / "IM1", dataset(photograph()))), photograph().transpose(2, 0, 1))
+    assert np.array_equal(
+        load(save_dicom(tmp_path / "IM1", dataset(photograph()))), photograph().transpose(2, 0, 1) / WHITE
+    )
     assert DicomReader().verify_suffix(tmp_path / "IM1")
     assert not DicomReader().verify_suffix(tmp_path / "a.png")
+
+
+def test_the_network_takes_what_the_reader_gives(network, samples):
+    image = LoadImage(ScanReader(), ensure_channel_first=True)(samples / "a.png")
+    with torch.no_grad():
+        logits = network(image[None])[0, 0]
+    assert dice(logits > 0, picture(samples / "a_mask.png")) > 0.9
 
 
 def test_the_affine_agrees_with_monais_own_reader(tmp_path):

@@ -5,9 +5,6 @@ import pytest
 
 from monai_fss import InputError, Segmenter, cli
 from monai_fss.inference import bundle_root
-from monai_fss.inference.presets import PRESETS
-from monai_fss.io.masks.writing import MASK_SUFFIXES
-from monai_fss.run.options import FORMATS
 from tests.masks import dice, picture
 
 
@@ -16,10 +13,6 @@ def test_help_and_usage_errors_import_nothing_heavy():
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "monai_fss.cli" in modules
     assert not {"numpy", "torch", "monai", "PIL"} & set(modules)
-
-
-def test_the_choices_in_the_help_are_those_that_exist():
-    assert (set(cli.PRESET_NAMES), set(FORMATS)) == (set(PRESETS), set(MASK_SUFFIXES))
 
 
 @pytest.mark.parametrize(
@@ -47,6 +40,7 @@ def test_a_usage_error_is_one_line(capsys, arguments, named):
         ("segment in --output in/0.jpg/out", "cannot write the output"),
         ("segment in --output taken", "taken/masks: cannot write the output"),
         ("segment in --output out --support missing", "missing"),
+        ("segment in --output out --preset fast", "one of default, accurate"),
         ("segment in --output out --labels nucleus", "255=nucleus"),
         ("segment in --output out --encoder-weights missing", "encoder weights"),
         ("segment in --output out --encoder-weights in/0.jpg", "0.jpg"),

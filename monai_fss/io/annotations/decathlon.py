@@ -10,6 +10,7 @@ from monai_fss.io.annotations.annotation import VOID, Annotation
 from monai_fss.io.guards import naming
 
 DESCRIPTION = "dataset.json"
+FIRST_CHANNEL = "_0000"  # nnU-Net adds it to an image's name, and not to its mask's.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from monai_fss.errors import InputError
 from monai_fss.io.annotations.appearance import is_class_file, is_drawn
 from monai_fss.io.annotations.class_files import MASK_WORD, are_class_names, class_name
-from monai_fss.io.annotations.decathlon import DESCRIPTION, describe
+from monai_fss.io.annotations.decathlon import DESCRIPTION, FIRST_CHANNEL, describe
 from monai_fss.io.folders.case_folders import owner_of
 from monai_fss.io.formats import Format, stem
 
@@ -130,7 +130,7 @@ def class_folders(base: Path, files: Files) -> dict[str, tuple[list[str], str]]:
             for place in (folder, posixpath.dirname(folder)) if is_series else (folder,):
                 inside[place].add(image)
             for path in (stem(image), class_name(image)):
-                named[owner_of(path.removesuffix("_0000"))].add(image)
+                named[owner_of(path.removesuffix(FIRST_CHANNEL))].add(image)
     siblings, found = Counter(map(posixpath.dirname, classes.keys() - {""})), {}
     for folder, names in classes.items():
         case, own = posixpath.split(folder)

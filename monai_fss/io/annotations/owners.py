@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from monai_fss.io.annotations.class_files import are_class_names, open_classes, says_only_mask
+from monai_fss.io.annotations.decathlon import FIRST_CHANNEL
 from monai_fss.io.folders.case_folders import owner_of
 from monai_fss.io.folders.pairing import Pairing, pair_masks
 from monai_fss.io.folders.sources import PathLike, Source
@@ -89,7 +90,7 @@ def _by_case_folder(images: Sequence[Source], pairing: Pairing) -> Iterator[Clai
     """``s1/liver.nii.gz`` and ``s1/spleen.nii.gz`` are of ``s1.nii.gz``, or of the only image in ``s1``."""
     named, inside = defaultdict(list), defaultdict(list)
     for each in images:
-        named[owner_of(stem(each.name).removesuffix("_0000"))].append(each)
+        named[owner_of(stem(each.name).removesuffix(FIRST_CHANNEL))].append(each)
         inside[owner_of(posixpath.dirname(each.name))].append(each)
 
     def owner(path: str) -> Source | None:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from monai_fss.io.annotations.annotation import Annotation, Drawn, Renumbering, paint
-from monai_fss.io.geometry import LPS_TO_RAS, Geometry
+from monai_fss.io.geometry import Geometry
 from monai_fss.io.guards import check_size
-from monai_fss.io.images.volumes import read_nrrd_header, read_nrrd_voxels
+from monai_fss.io.images.volumes import nrrd_to_ras, read_nrrd_header, read_nrrd_voxels
 
 # MONAI Label's extension adds these segments, which are no part of a label.
 _HELPERS = ("background", "foreground_scribbles", "background_scribbles")
@@ -69,8 +69,7 @@ def _placement(header: Mapping[str, Any]) -> np.ndarray:
     """Slicer writes LPS, and before 4.11 wrote RAS."""
     matrix = np.eye(4)
     matrix[:3] = np.transpose([*header.get("space directions", np.eye(3))[-3:], header.get("space origin", (0, 0, 0))])
-    is_ras = header.get("space", "").lower() in ("right-anterior-superior", "ras")
-    return matrix if is_ras else LPS_TO_RAS @ matrix
+    return nrrd_to_ras(header) @ matrix
 
 
 def _uncropped(labels: np.ndarray, own: Geometry, header: Mapping[str, Any], like: Geometry | None) -> Drawn:

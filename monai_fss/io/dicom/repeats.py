@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -34,6 +34,10 @@ class _Attribute(NamedTuple):
     plural: str = ""
 
 
+def _plain(*keys: str | int) -> Iterator[_Attribute]:
+    return map(_Attribute, keys)
+
+
 _GE_B_VALUE = 0x00431039
 # In the order in which they are trusted: first what a volume shows, then when it was taken.
 _ATTRIBUTES = (
@@ -42,15 +46,15 @@ _ATTRIBUTES = (
     _Attribute("EchoNumbers", plural="echoes"),
     _Attribute("EffectiveEchoTime", "MREchoSequence", "echoes"),
     _Attribute("DiffusionBValue", "MRDiffusionSequence", "b-values"),
-    *map(_Attribute, (0x0019100C, 0x20011003, _GE_B_VALUE, 0x00651009)),  # b-values: Siemens, Philips, GE, UIH
-    *map(_Attribute, ("DiffusionGradientOrientation", 0x0019100E, 0x00651037)),  # directions: Siemens, UIH
-    *map(_Attribute, (0x200510B0, 0x200510B1, 0x200510B2, 0x001910BB, 0x001910BC, 0x001910BD)),  # Philips, GE
-    *map(_Attribute, ("ImageType", 0x0043102F, 0x20051429)),  # GE's magnitude or phase, Philips' label or control
-    *map(_Attribute, ("EchoTime", "InversionTime", "RepetitionTime", "FlipAngle", "SequenceName")),
-    *map(_Attribute, ("ConvolutionKernel", "KVP", "SliceThickness", "PixelSpacing")),
+    *_plain(0x0019100C, 0x20011003, _GE_B_VALUE, 0x00651009),  # b-values: Siemens, Philips, GE, UIH
+    *_plain("DiffusionGradientOrientation", 0x0019100E, 0x00651037),  # directions: Siemens, UIH
+    *_plain(0x200510B0, 0x200510B1, 0x200510B2, 0x001910BB, 0x001910BC, 0x001910BD),  # Philips, GE
+    *_plain("ImageType", 0x0043102F, 0x20051429),  # GE's magnitude or phase, Philips' label or control
+    *_plain("EchoTime", "InversionTime", "RepetitionTime", "FlipAngle", "SequenceName"),
+    *_plain("ConvolutionKernel", "KVP", "SliceThickness", "PixelSpacing"),
     _Attribute("TemporalPositionIndex", "FrameContentSequence", "time points"),
-    *map(_Attribute, ("TemporalPositionIdentifier", "NominalPercentageOfCardiacPhase", 0x20011008, "TriggerTime")),
-    *map(_Attribute, ("AcquisitionNumber", "FrameReferenceTime", "AcquisitionDateTime", "AcquisitionTime")),
+    *_plain("TemporalPositionIdentifier", "NominalPercentageOfCardiacPhase", 0x20011008, "TriggerTime"),
+    *_plain("AcquisitionNumber", "FrameReferenceTime", "AcquisitionDateTime", "AcquisitionTime"),
 )
 _TAGS = {attribute.key: Tag(attribute.key) for attribute in _ATTRIBUTES}
 

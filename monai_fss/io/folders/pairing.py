@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from monai_fss.errors import InputError
+from monai_fss.io.annotations.decathlon import FIRST_CHANNEL
 from monai_fss.io.folders import ph2_layout
 from monai_fss.io.folders.case_folders import FolderIndex, fold_name, owner_of
 from monai_fss.io.folders.sources import PathLike, Source, find_masks
@@ -15,7 +16,6 @@ from monai_fss.io.formats import Format, format_by_name, natural_order, stem
 from monai_fss.io.images.reading import read_image
 
 _MASK_SUFFIX = re.compile(r"[ _.-](?:masks?|segmentation|seg|lesion|labels?|gt|truth|pred|prediction)$")
-_FIRST_CHANNEL = "_0000"  # nnU-Net adds it to an image's name, and not to its mask's.
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def bare_name(name: str) -> str:
 
 
 def _without_channel(name: str) -> str:
-    return bare_name(name).removesuffix(_FIRST_CHANNEL)
+    return bare_name(name).removesuffix(FIRST_CHANNEL)
 
 
 def _folder(source: Source) -> str:
@@ -138,7 +138,7 @@ def _by_name(images: Sequence[Source], masks: list[Source], pairs: dict[Source, 
     claimed = set(pairs)
     # A picture x_0000 beside x_0001 is one of several frames, slices or objects, and not the mask of x.
     seconds = {stem(mask.name) for mask in masks if not mask.is_volume and stem(mask.name).endswith("_0001")}
-    firsts = {name.removesuffix("_0001") + _FIRST_CHANNEL for name in seconds}
+    firsts = {name.removesuffix("_0001") + FIRST_CHANNEL for name in seconds}
     places: tuple[Callable[[str], object], ...] = (str, owner_of, lambda folder: None)
     for place in places:  # the same folder, a folder of the same owner, any that does not contradict
         placed = {source: place(_folder(source)) for source in (*images, *masks)}

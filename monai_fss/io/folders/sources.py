@@ -17,7 +17,8 @@ from monai_fss.io.folders import ph2_layout
 from monai_fss.io.formats import Format, data_files, format_by_content, format_by_name
 from monai_fss.io.guards import naming
 from monai_fss.io.images.pictures import count_pages, open_picture
-from monai_fss.io.ledger import LEDGER_FOLDER, file_digest
+from monai_fss.io.ledger import file_digest
+from monai_fss.io.own_folders import FINAL, LEDGER_FOLDER, MASKS, PROBABILITIES
 
 PathLike = str | os.PathLike[str]
 
@@ -92,7 +93,7 @@ def find_masks(root: PathLike, exclude: Iterable[PathLike] = ()) -> Listing:
         InputError: as `find_images`, or a file looks like an annotation and is not read.
     """
     root = data_set_folder(Path(root))
-    return _find(root / "masks" if (root / "masks").is_dir() else root, exclude, masks=True)
+    return _find(root / MASKS if (root / MASKS).is_dir() else root, exclude, masks=True)
 
 
 def data_set_folder(path: Path) -> Path:
@@ -176,7 +177,7 @@ def _walk(
         raise InputError(f"{folder}: cannot be searched ({error.strerror})") from error
     barred_here = {path.name for path in barred if path.parent == here}
     if (folder / LEDGER_FOLDER).is_dir():  # What a run wrote here is no input, but the user's own files still are.
-        barred_here.add("masks")
+        barred_here |= {MASKS, PROBABILITIES}
     elif not masks and {"images", "masks"} <= {name for name, is_folder, *_ in entries if is_folder} - barred_here:
         passed_over["masks folder beside images"] += 1
         barred_here.add("masks")
@@ -186,7 +187,7 @@ def _walk(
         if name.startswith(".") or name.lower() in _SYSTEM_FILES:
             passed_over["hidden or system file"] += 1
         elif is_folder:
-            if name == "labels" and any((folder / name / tag).is_dir() for tag in ("final", "original")):
+            if name == "labels" and any((folder / name / tag).is_dir() for tag in (FINAL, "original")):
                 passed_over["folder of MONAI Label's masks"] += 1
             elif (there := (here / name).resolve() if is_link else here / name) not in barred | {here}:
                 yield from _walk(folder / name, there, f"{prefix}{name}/", barred | {here}, masks, passed_over)

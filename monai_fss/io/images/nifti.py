@@ -31,14 +31,14 @@ def read_nifti(path: Path) -> Frames:
 
     voxel_file, *orientation = detached_files(path) or (path,)
     with ExitStack() as files:
-        block = _open(path, files).read(nibabel.Nifti2Header.sizeof_hdr)
+        block = open_unzipped(path, files).read(nibabel.Nifti2Header.sizeof_hdr)
         kinds: tuple[Any, ...] = (nibabel.Nifti2Pair, nibabel.Nifti1Pair, nibabel.Spm2AnalyzeImage)
         kind = next((kind for kind in kinds if kind.header_class.may_contain_header(block)), None)
         if kind is None or (voxel_file == path and kind is nibabel.Spm2AnalyzeImage):
             raise UnusableError("is damaged or cut off: it has no NIfTI header")
-        block, stream = block[: kind.header_class.sizeof_hdr], _open(voxel_file, files)  # Extensions go unread.
+        block, stream = block[: kind.header_class.sizeof_hdr], open_unzipped(voxel_file, files)  # Extensions go unread.
         parts = {"header": io.BytesIO(block), "image": stream}
-        parts["mat"] = io.BytesIO(_open(orientation[0], files).read(_MOST_PADDING) if orientation else b"")
+        parts["mat"] = io.BytesIO(open_unzipped(orientation[0], files).read(_MOST_PADDING) if orientation else b"")
         image = kind.from_file_map({key: nibabel.FileHolder(fileobj=part) for key, part in parts.items()}, mmap=False)
         geometry = _geometry(image, kind.header_class(block, check=False), path)
         stored = _read_voxels(image.dataobj, stream, voxel_file.stat().st_size)
@@ -47,7 +47,8 @@ def read_nifti(path: Path) -> Frames:
     return as_frames(rescale(stored, float(image.dataobj.slope), float(image.dataobj.inter)), geometry)
 
 
-def _open(path: Path, files: ExitStack) -> Any:
+def open_unzipped(path: Path, files: ExitStack) -> Any:
+    """Open a file that may be gzipped, whatever its suffix says, until `files` closes."""
     file = files.enter_context(path.open("rb"))
     is_zipped = path.suffix.lower() != ".img" and file.peek(2).startswith(b"\x1f\x8b")  # Voxels may start so.
     return gzip.GzipFile(fileobj=file) if is_zipped else file

@@ -18,16 +18,16 @@ from monai_fss.io.images.frames import Extent, Frames
 from monai_fss.io.images.tiff_stacks import Stack, read_layout, read_stack
 
 UPRIGHT = "Upright, for a photograph with EXIF orientation "
-"""The comment in the mask of a turned photograph, followed by that number."""
+"""The comment in the mask of a rotated photograph, followed by that number."""
 JPEG_FORMATS = ("JPEG", "MPO")
 _LSM = 34412  # the tag in which Zeiss's microscopes describe their pages
 # For each EXIF orientation: whether rows and columns swap, then whether the new rows and the new columns reverse.
-_TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
+_ROTATIONS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
 
 
-def turn_upright(frames: np.ndarray, exif_orientation: int) -> np.ndarray:
+def rotate_upright(frames: np.ndarray, exif_orientation: int) -> np.ndarray:
     """View (frames, rows, columns, ...) as an EXIF orientation says to show them."""
-    swap, reverse_rows, reverse_columns = _TURNS.get(exif_orientation, (0, 0, 0))
+    swap, reverse_rows, reverse_columns = _ROTATIONS.get(exif_orientation, (0, 0, 0))
     frames = frames.swapaxes(1, 2) if swap else frames
     return frames[:, :: -1 if reverse_rows else 1, :: -1 if reverse_columns else 1]
 
@@ -90,9 +90,9 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
         stack, pages = _stack(image), _count_equal_pages(image)
         width, height = image.size
         extent = draft(image, size)
-        in_tiff = _tiff_tag(image, ExifTags.Base.Orientation)  # Pillow makes this turn, and then drops the tag.
-        if in_tiff in _TURNS and isinstance(image, TiffImageFile):
-            image.filename = ""  # Or Pillow maps a grey file into memory at its turned size, which scrambles it.
+        in_tiff = _tiff_tag(image, ExifTags.Base.Orientation)  # Pillow applies it, and then drops the tag.
+        if in_tiff in _ROTATIONS and isinstance(image, TiffImageFile):
+            image.filename = ""  # Or Pillow maps a grey file into memory at its rotated size, which scrambles it.
         # Pillow honours a TIFF's "white is zero" only up to 8 bits.
         inverted = image.mode.startswith("I") and _tiff_tag(image, ExifTags.Base.PhotometricInterpretation) == 0
         if stack and (stack.channels > 1 or stack.frames != pages):
@@ -107,21 +107,21 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
         dot_size = _dot_size(image) if pages > 1 else None
         # Most TIFF writers put a 1 in the tag unasked.
         says_upright = (tag == 1 and image.format != "TIFF") or str(image.info.get("Comment")).startswith(UPRIGHT)
-    orientation = int(tag) if tag in _TURNS else 1
+    orientation = int(tag) if tag in _ROTATIONS else 1
     if not extent:
         height, width = values.shape[1:3]
-    swap, reverse_rows, reverse_columns = _TURNS.get(orientation, (0, 0, 0))
-    values = turn_upright(values, orientation)
+    swap, reverse_rows, reverse_columns = _ROTATIONS.get(orientation, (0, 0, 0))
+    values = rotate_upright(values, orientation)
     if swap:
         height, width = width, height
-    if extent:  # A reduced JPEG's last row and column are only partly filled, and turn with it.
+    if extent:  # A reduced JPEG's last row and column are only partly filled, and rotate with it.
         across, down = (extent[3], extent[2]) if swap else extent[2:]
         left, top = reverse_columns * (values.shape[2] - across), reverse_rows * (values.shape[1] - down)
         extent = (left, top, left + across, top + down)
     geometry = Geometry(
         (pages, height, width),
         pages > 1,
-        exif_orientation=in_tiff if in_tiff in _TURNS else orientation,
+        exif_orientation=in_tiff if in_tiff in _ROTATIONS else orientation,
         pixel_spacing=dot_size,
         voxel_size=(stack.voxel_size if stack else None) or ((0, 0, 0) if dot_size else None),
         says_upright=says_upright,

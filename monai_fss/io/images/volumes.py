@@ -4,7 +4,7 @@ import bz2
 import io
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -99,8 +99,13 @@ def _nrrd_affine(header: dict[str, Any], spatial: list[int]) -> np.ndarray:
         origin = np.nan_to_num(edges[spatial][:3] + is_cell * affine.diagonal()[: len(is_cell)] / 2)
     if origin is not None:
         affine[: len(origin[:3]), 3] = origin[:3]
+    return nrrd_to_ras(header) @ affine
+
+
+def nrrd_to_ras(header: Mapping[str, Any]) -> np.ndarray:
+    """The matrix from a header's space, by default LPS, to RAS."""
     signs = _NRRD_SPACES.get(header.get("space", "").lower())
-    return (np.diag(signs) if signs else LPS_TO_RAS) @ affine
+    return np.diag(signs) if signs else LPS_TO_RAS
 
 
 def _nrrd_units(header: dict[str, Any], grid: list[int], affine: np.ndarray) -> list[float]:

@@ -16,7 +16,7 @@ _AS_SLICER_LOADS = ((0, 1), (1, 1), (2, -1))  # It reverses the slices of a left
 class _Fit(NamedTuple):
     """For each of a mask's axes, the image's axis and direction; then the image's voxel at which it starts."""
 
-    turn: tuple[tuple[int, int], ...]
+    orientation: tuple[tuple[int, int], ...]
     start: tuple[int, ...]
 
 
@@ -51,16 +51,18 @@ def _find_fit(own: Geometry, like: Geometry) -> _Fit | None:
     if not is_whole and (_has_no_affine(own) or _is_guessed(own)):
         return None
     by_nibabel = _fit(own.affine, like.affine, own, like)
-    if by_nibabel and by_nibabel.turn != _AS_STORED and _is_guessed(own):
+    if by_nibabel and by_nibabel.orientation != _AS_STORED and _is_guessed(own):
         return None
-    if by_nibabel and by_nibabel.turn == _AS_STORED and not own.follows_itk:
+    if by_nibabel and by_nibabel.orientation == _AS_STORED and not own.follows_itk:
         return by_nibabel
     in_itk = itk_affine(like)
     by_itk = _fit(itk_affine(own), in_itk, own, like)
     if not by_nibabel or not by_itk or by_nibabel == by_itk:
         return by_nibabel or by_itk
     is_left_handed = np.linalg.det(in_itk) < 0
-    if own.follows_itk and (by_itk.turn == _AS_STORED or (is_left_handed and by_itk.turn == _AS_SLICER_LOADS)):
+    if own.follows_itk and (
+        by_itk.orientation == _AS_STORED or (is_left_handed and by_itk.orientation == _AS_SLICER_LOADS)
+    ):
         return by_itk
     raise UnusableError(
         "is ambiguous: nibabel and ITK read its image's header differently, and would put it on different voxels. "
@@ -73,28 +75,33 @@ def _fit(mask_affine: np.ndarray, image_affine: np.ndarray, own: Geometry, like:
     from nibabel.orientations import inv_ornt_aff, io_orientation
 
     to_image, shape = np.linalg.solve(image_affine, mask_affine), own.stored_shape[::-1]
-    turn = io_orientation(to_image)
-    if np.isnan(turn).any():
+    orientation = io_orientation(to_image)
+    if np.isnan(orientation).any():
         return None
-    from_turned, turned = to_image @ inv_ornt_aff(turn, shape), tuple(np.array(shape)[np.argsort(turn[:, 0])])
+    from_reoriented, reoriented = (
+        to_image @ inv_ornt_aff(orientation, shape),
+        tuple(np.array(shape)[np.argsort(orientation[:, 0])]),
+    )
     is_whole = _is_whole(own, like)
-    start = np.zeros(3) if is_whole else np.rint(from_turned[:3, 3])
-    from_turned[:3, 3] -= start
-    if (is_whole and turned != like.stored_shape[::-1]) or drift(from_turned, turned) >= (0.5 if is_whole else 0.25):
+    start = np.zeros(3) if is_whole else np.rint(from_reoriented[:3, 3])
+    from_reoriented[:3, 3] -= start
+    if (is_whole and reoriented != like.stored_shape[::-1]) or drift(from_reoriented, reoriented) >= (
+        0.5 if is_whole else 0.25
+    ):
         return None
-    return _Fit(tuple((int(axis), int(sign)) for axis, sign in turn), tuple(map(int, start)))
+    return _Fit(tuple((int(axis), int(sign)) for axis, sign in orientation), tuple(map(int, start)))
 
 
 def _paste(labels: np.ndarray, fit: _Fit, shape: tuple[int, int, int]) -> np.ndarray:
     from nibabel.orientations import apply_orientation
 
-    turned, start = apply_orientation(labels.T, np.array(fit.turn)).T, np.array(fit.start[::-1])
-    if turned.shape == shape:
-        return turned
-    first, last = start.clip(0, shape), (start + turned.shape).clip(0, shape)
+    reoriented, start = apply_orientation(labels.T, np.array(fit.orientation)).T, np.array(fit.start[::-1])
+    if reoriented.shape == shape:
+        return reoriented
+    first, last = start.clip(0, shape), (start + reoriented.shape).clip(0, shape)
     pasted = np.zeros(shape, labels.dtype)
-    pasted[tuple(map(slice, first, last))] = turned[tuple(map(slice, first - start, last - start))]
-    if outside := np.count_nonzero(turned) - np.count_nonzero(pasted):
+    pasted[tuple(map(slice, first, last))] = reoriented[tuple(map(slice, first - start, last - start))]
+    if outside := np.count_nonzero(reoriented) - np.count_nonzero(pasted):
         raise UnusableError(f"does not lie on its image: {outside:,} of its drawn voxels are outside it")
     return pasted
 

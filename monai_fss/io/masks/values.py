@@ -16,11 +16,11 @@ _BLENDED = "has several labels whose edges are blended: save it as PNG, and resi
 def label_values(values: np.ndarray, is_lossy: bool = False, *, are_labels: bool = False) -> np.ndarray:
     """Labels (D, H, W) from a mask's values (D, H, W, C).
 
-    Each whole value is a label. A ramp of values, from JPEG, soft edges or probabilities, is one object, cut at half
-    its maximum. With `are_labels`, for a file that names its labels, nothing is taken for a ramp.
+    Each whole value is a label. A ramp of values, from JPEG, soft edges or probabilities, is one object, thresholded at
+    half its maximum. With `are_labels`, for a file that names its labels, nothing is taken for a ramp.
 
     Raises:
-        UnusableError: it is no mask, or a cut would lose one of several labels.
+        UnusableError: it is no mask, or a threshold would lose one of several labels.
     """
     if values.shape[-1] in (2, 4):
         values = _apply_alpha(values[..., :-1], values[..., -1:])
@@ -32,7 +32,7 @@ def label_values(values: np.ndarray, is_lossy: bool = False, *, are_labels: bool
     if grey.dtype.kind in "if" and grey.min() < -_ROUNDING:
         raise UnusableError("has negative values, so it is not a mask, or was not resampled by nearest neighbour")
     if is_lossy and not are_labels:
-        return _cut(grey)
+        return _threshold(grey)
     if grey.dtype.kind == "f":
         whole = np.rint(grey)
         if np.abs(whole - grey).max() > _ROUNDING or not whole.any():
@@ -41,7 +41,7 @@ def label_values(values: np.ndarray, is_lossy: bool = False, *, are_labels: bool
     peak = grey.max()
     is_binary = np.count_nonzero(grey) == np.count_nonzero(grey == peak)
     if not are_labels and (peak == _WHITE_16_BIT if is_binary else is_ramp(grey)):
-        return _cut(grey)
+        return _threshold(grey)
     return grey.astype(np.min_scalar_type(int(peak)), copy=False)
 
 
@@ -58,17 +58,17 @@ def _from_fractions(grey: np.ndarray, are_labels: bool) -> np.ndarray:
     """Probabilities run up to 1, to 100 or to 255. Other fractions are what interpolation leaves between labels."""
     peak = grey.max()
     if peak <= 1 + _ROUNDING:
-        return (grey > 0.5).astype(np.uint8) if are_labels else _cut(grey)
+        return (grey > 0.5).astype(np.uint8) if are_labels else _threshold(grey)
     if not are_labels and np.count_nonzero(grey) == np.count_nonzero(grey == peak):
-        return _cut(grey)
+        return _threshold(grey)
     whole = np.rint(grey)
     labels = np.where((np.abs(whole - grey) < 1e-4) & (grey < 0.98 * peak), whole, 0)
     if are_labels or len(plateaus(labels, 0)) or not any(0.9 * top <= peak <= top + _ROUNDING for top in (100, 255)):
         raise UnusableError(_NOT_WHOLE)
-    return _cut(grey)
+    return _threshold(grey)
 
 
-def _cut(grey: np.ndarray, luma: np.ndarray | None = None) -> np.ndarray:
+def _threshold(grey: np.ndarray, luma: np.ndarray | None = None) -> np.ndarray:
     """One object. The `luma` of a coloured mask tells apart colours that are equally bright."""
     peak = grey.max()
     if peak > MOST_PLAIN_LABELS:
@@ -86,13 +86,13 @@ def _from_colours(values: np.ndarray, is_lossy: bool) -> np.ndarray:
     """A colour's label is its grey level, which is the same in every file."""
     brightest = np.maximum(np.maximum(values[..., 0], values[..., 1]), values[..., 2])
     if values.dtype != np.uint8:
-        return _cut(brightest)
+        return _threshold(brightest)
     if is_lossy:
-        return _cut(brightest, _luma(values))
+        return _threshold(brightest, _luma(values))
     packed = values[..., 0].astype(np.int32) << 16 | values[..., 1].astype(np.int32) << 8 | values[..., 2]
     codes = np.unique(packed)
     if is_ramp(brightest) and (len(codes) <= MOST_PLAIN_LABELS or is_ramp(packed)):
-        return _cut(brightest, _luma(values))
+        return _threshold(brightest, _luma(values))
     colours = codes[:, None] >> np.array([16, 8, 0]) & 255
     labels = np.maximum(_luma(colours), codes > 0)
     places = np.searchsorted(codes, packed)
@@ -102,7 +102,7 @@ def _from_colours(values: np.ndarray, is_lossy: bool) -> np.ndarray:
             return labels[places]
     elif len(codes) < 5 or not Layout.of(packed).has_objects:
         if len(codes) > MOST_PLAIN_LABELS and is_ramp(packed):
-            return _cut(brightest, _luma(values))
+            return _threshold(brightest, _luma(values))
         raise UnusableError("has two colours of the same grey level: save it with a palette, or in grey")
     return (places + bool(codes[0])).astype(np.min_scalar_type(len(codes)))  # A colour for each object: number them.
 

@@ -9,16 +9,14 @@ import numpy as np
 from isal import igzip
 from PIL import Image, PngImagePlugin
 
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, one_of
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.folders.sources import PathLike, Source
-from monai_fss.io.formats import stem
+from monai_fss.io.formats import MASK_SUFFIXES, stem
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.nifti import NAMES_FALL, NAMES_RISE
 from monai_fss.io.images.nifti_header import ROUNDING, fields_for, with_fields
 from monai_fss.io.images.pictures import UPRIGHT
-
-MASK_SUFFIXES = {"png": ".png", "nifti": ".nii.gz", "dicom-seg": ".dcm"}
 
 
 def mask_names(sources: Sequence[Source], format: str | None = None) -> dict[Source, str]:
@@ -27,7 +25,7 @@ def mask_names(sources: Sequence[Source], format: str | None = None) -> dict[Sou
     A volume's is never a PNG. By default it is NIfTI, or DICOM SEG where NIfTI cannot hold the series.
     Sources with equal stems, in any letter case, keep their whole names: ``a.jpg.png`` and ``a.bmp.png``.
     """
-    format = _checked(format or "png")
+    format = one_of("format", format or "png", MASK_SUFFIXES)
     uses = Counter(name.casefold() for source in sources for name in {source.name, stem(source.name)})
     return {
         source: (stem(source.name) if uses[stem(source.name).casefold()] == 1 else source.name)
@@ -65,7 +63,7 @@ def write_mask(
         raise InputError(f"{path}: a mask holds whole numbers from 0 to 65535")
     mask = mask.astype(np.min_scalar_type(peak), copy=False)
 
-    if _checked(format) == "png":
+    if one_of("format", format, MASK_SUFFIXES) == "png":
         if len(mask) > 1:
             raise InputError(f"{path}: a PNG cannot hold {len(mask)} slices; use the nifti format")
         is_one_object = len(labels) == 1 if labels else peak == 1
@@ -89,12 +87,6 @@ def write_mask(
 
 def _volume_format(source: Source) -> str:
     return "nifti" if source.is_regular else "dicom-seg"
-
-
-def _checked(format: str) -> str:
-    if format not in MASK_SUFFIXES:
-        raise InputError(f"the format must be one of {', '.join(MASK_SUFFIXES)}, not {format!r}")
-    return format
 
 
 def _format_by_suffix(path: Path) -> str:

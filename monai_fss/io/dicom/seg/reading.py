@@ -142,8 +142,8 @@ def _referenced_slots(dataset: Dataset, like: Geometry) -> list[int] | None:
             raise UnusableError(f"is the segmentation of another image than {like.dicom_files[0]}")
         return None
     axes, image_axes = header.orientation(dataset), header.orientation(image)
-    is_turned = axes is not None and image_axes is not None and not np.allclose(axes, image_axes, atol=0.01)
-    if is_turned or (dataset.Rows, dataset.Columns) != like.stored_shape[1:] or not slot_of.keys() >= set(references):
+    is_rotated = axes is not None and image_axes is not None and not np.allclose(axes, image_axes, atol=0.01)
+    if is_rotated or (dataset.Rows, dataset.Columns) != like.stored_shape[1:] or not slot_of.keys() >= set(references):
         return None
     return [slot_of[reference] for reference in references]
 
