@@ -77,7 +77,7 @@ def _export_labels(**options: Any) -> None:
 
 def _export_bundle(folder: Path) -> None:
     """Copy the MONAI bundle into a new folder."""
-    from monai_fss.inference.bundle import export_bundle
+    from monai_fss.run.export import export_bundle
 
     print(f"Bundle: {export_bundle(folder)}")
 

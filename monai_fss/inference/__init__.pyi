@@ -1,8 +1,8 @@
 from .bundle import bundle_root as bundle_root
-from .bundle import export_bundle as export_bundle
 from .bundle import load_network as load_network
 from .exports import FolderEvaluator as FolderEvaluator
 from .exports import Summary as Summary
+from .exports import export_bundle as export_bundle
 from .inferer import FewShotInferer as FewShotInferer
 from .pipeline import Pipeline as Pipeline
 from .pipeline import Result as Result

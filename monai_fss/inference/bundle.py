@@ -1,21 +1,16 @@
-"""Finding, opening and copying the MONAI bundle, and the calls that its configs make."""
+"""Finding and opening the MONAI bundle, and loading its network."""
 
-import json
 import os
-import shutil
-import sys
-import traceback
 import zipfile
+from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from types import TracebackType
 from typing import Any
 
 import torch
-from monai.bundle import ConfigParser, ConfigWorkflow, ReferenceResolver
+from monai.bundle import ConfigParser
 
-from monai_fss.errors import InputError, one_of, report_failure, unwrapped_errors
-from monai_fss.inference.presets import PRESETS
+from monai_fss.errors import InputError, unwrapped_errors
 from monai_fss.networks.segnet import FewShotSegNet
 
 NAME = "fss_segmentation"
@@ -23,9 +18,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def bundle_root() -> Path:
-    """Return the folder of the bundle that MONAI is running, or else of the one that came with this package."""
-    if (workflow := _running_workflow()) and (workflow.config_root_path / "../models/model.pt").is_file():
-        return workflow.config_root_path.resolve().parent
+    """Return the folder of the bundle that came with this package."""
     in_wheel = _PACKAGE / "bundles" / NAME
     return in_wheel if in_wheel.is_dir() else _PACKAGE.parent / "bundles" / NAME
 
@@ -39,9 +32,15 @@ def open_bundle(**keys: Any) -> ConfigParser:
     parser.read_config(Path(keys.get("bundle_root") or bundle_root(), "configs", "inference.json"))
     for place, key in enumerate(keys):
         if key not in parser:
-            raise _unknown_key(key, parser.get())
+            raise unknown_key(key, parser.get())
         parser[key] = f"$given[{place}]"
     return parser
+
+
+def unknown_key(key: str, known: Iterable[str]) -> InputError:
+    """Return the error for a key that the bundle lacks."""
+    guesses = get_close_matches(key, known, n=1)
+    return InputError(f"the bundle has no key {key!r}" + "".join(f": did you mean {guess!r}?" for guess in guesses))
 
 
 def build(parser: ConfigParser, key: str) -> Any:
@@ -88,61 +87,3 @@ def default_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     return torch.device("cpu")
-
-
-def input_size(preset: str) -> int:
-    """Return the side that a preset's images are resized to."""
-    return PRESETS[one_of("preset", preset, PRESETS)].size
-
-
-def export_bundle(folder: str | Path) -> Path:
-    """Copy the bundle into ``folder``, which must be new or empty."""
-    folder = Path(folder).resolve()
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} already exists and is not an empty folder")
-    shutil.copytree(bundle_root(), folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    return folder
-
-
-def start_run(*config_names: str) -> None:
-    """Make ``monai.bundle run`` refuse a misspelt key, and tell of bad input in one line.
-
-    Args:
-        config_names: the bundle's configs in use. A key is misspelt if they lack it and nothing refers to it.
-    """
-    if not isinstance(sys.excepthook, _OneLineErrors):
-        sys.excepthook = _OneLineErrors()
-    if workflow := _running_workflow():
-        config = workflow.parser.get()
-        known = ConfigParser.load_config_files([bundle_root() / "configs" / name for name in config_names])
-        referred_to = {
-            ReferenceResolver.split_id(reference)[0]
-            for reference in ReferenceResolver.match_refs_pattern("$" + json.dumps(config, default=repr))
-        }
-        for key in config.keys() - known - referred_to - {workflow.init_id, workflow.run_id, workflow.final_id}:
-            if not key.startswith("_"):
-                raise _unknown_key(key, known)
-
-
-class _OneLineErrors:
-    """An exception hook that leaves every error but the user's to the hook before it."""
-
-    def __init__(self) -> None:
-        self._previous = sys.excepthook
-
-    def __call__(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if isinstance(error.__cause__, TypeError) and "unexpected keyword" in str(error.__cause__):
-            error = InputError(f"a bundle key is misspelt: {error.__cause__}")  # as in --inferer#prest
-        if not report_failure(error):
-            self._previous(kind, error, trace)
-
-
-def _unknown_key(key: str, known: dict[str, Any]) -> InputError:
-    guesses = get_close_matches(key, known, n=1)
-    return InputError(f"the bundle has no key {key!r}" + "".join(f": did you mean {guess!r}?" for guess in guesses))
-
-
-def _running_workflow() -> ConfigWorkflow | None:
-    """MONAI tells a config neither where it lies nor which keys were given, so ask the caller that holds both."""
-    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
-    return next((caller for caller in callers if isinstance(caller, ConfigWorkflow)), None)

@@ -1,2 +1,5 @@
+from . import bundle as bundle
+from . import options as options
 from .evaluator import FolderEvaluator as FolderEvaluator
+from .export import export_bundle as export_bundle
 from .summary import Summary as Summary

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from monai.data import DataLoader, Dataset, decollate_batch
-from monai.transforms import Flip, LoadImage, LoadImaged, Orientation, SaveImage, SaveImaged
+from monai.transforms import Flip, LoadImage, LoadImaged, Orientation, Resize, SaveImage, SaveImaged
 from PIL import Image
 
 from monai_fss.data import DicomReader, MaskReader, MaskWriter, ScanReader, read_geometry, read_mask
@@ -47,8 +47,8 @@ def test_pictures_load_upright_as_channels_rows_columns(tmp_path):
 def test_the_network_takes_what_the_reader_gives(network, samples):
     image = LoadImage(ScanReader(), ensure_channel_first=True)(samples / "a.png")
     with torch.no_grad():
-        logits = network(image[None])[0, 0]
-    assert dice(logits > 0, picture(samples / "a_mask.png")) > 0.9
+        logits = network(Resize((224, 224))(image)[None])[0]
+    assert dice(Resize(image.shape[1:], mode="bilinear")(logits)[0] > 0, picture(samples / "a_mask.png")) > 0.9
 
 
 def test_the_affine_agrees_with_monais_own_reader(tmp_path):

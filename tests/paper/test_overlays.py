@@ -30,7 +30,6 @@ def files(*names):
 
 @pytest.fixture
 def workflow(fss1000, monkeypatch):
-    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
 
     def start(*names, **keys):
         if "test_ph2" not in names:
@@ -90,9 +89,7 @@ def test_the_backbone_can_be_a_transformer(workflow, tmp_path):
     assert torch.load(tmp_path / "model.pt")["blocks.0.clka.fuse.conv.0.weight"].shape == (128, 384, 2, 3, 3)
 
 
-def test_a_misspelt_key_and_a_missing_checkpoint_are_refused(workflow):
-    with pytest.raises(InputError, match="no key 'shot'"):
-        workflow("inference", "test_fss1000", "paper", shot=5)
+def test_a_missing_checkpoint_is_refused(workflow):
     with pytest.raises(InputError, match="--checkpoint is required"), unwrapped_errors():
         workflow("inference", "test_fss1000", "paper", **SMALL).run()
 

@@ -1,6 +1,8 @@
 """The bundle under MONAI's own commands."""
 
 import json
+import runpy
+import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
@@ -8,10 +10,11 @@ from pathlib import Path
 import monai.bundle
 import pytest
 import torch
-from monai.bundle import ConfigWorkflow
+from monai.bundle import ConfigParser, ConfigWorkflow
 from PIL import Image, ImageOps
 
 from monai_fss import Segmenter
+from monai_fss.errors import InputError, one_line, unwrapped_errors
 from monai_fss.inference import bundle_root, export_bundle
 from tests.masks import dice, picture
 
@@ -22,19 +25,19 @@ pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 
 
 @pytest.fixture
-def run(segment, monkeypatch, capsys):
-    """``monai.bundle run``. Returns what Python would print for an error that reached it, or ""."""
-    monkeypatch.setattr(sys, "excepthook", sys.__excepthook__)
+def run(segment, monkeypatch):
+    """``python -m monai.bundle run``, in this process. Returns the cause of an error, or ""."""
     monkeypatch.chdir(segment.images.parent)
 
     def run(config_file=INFERENCE, **keys):
+        keys = {"config_file": config_file, "logging_file": False, "dataset_dir": "in", "output_dir": "out", **keys}
         try:
-            keys = {"dataset_dir": "in", "output_dir": "out", **keys}
-            monai.bundle.run(config_file=config_file, logging_file=False, **keys)
-        except Exception:
-            capsys.readouterr()
-            sys.excepthook(*sys.exc_info())
-            return capsys.readouterr().err
+            with monkeypatch.context() as patch:
+                patch.setattr("atexit.register", lambda function, *_, **__: function)
+                patch.setattr(sys, "argv", ["", "run", *(f"--{key}={value!r}" for key, value in keys.items())])
+                runpy.run_module("monai.bundle", run_name="__main__", alter_sys=True)
+        except Exception as error:
+            return one_line(error)
         return ""
 
     return run
@@ -86,14 +89,25 @@ def test_a_support_is_not_overwritten_by_the_shipped_weights(run, segment, sampl
         ({"checkpoint": "in/0.jpg"}, "0.jpg"),
     ],
 )
-def test_bad_input_is_one_line(run, keys, cause):
+def test_bad_input_has_its_cause(run, keys, cause):
     Path("empty").mkdir()
-    (line,) = run(**keys).splitlines()
-    assert cause in line
+    assert cause in run(**keys)
 
 
-def test_a_fault_of_ours_keeps_its_traceback(run):
-    assert "Traceback" in run(finalize="$1 / 0")
+def test_the_cause_is_the_last_line_that_the_command_prints(tmp_path):
+    command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", INFERENCE, "--suport-dir", "x"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.endswith("error: the bundle has no key 'suport_dir': did you mean 'support_dir'?\n")
+
+
+def test_keys_in_overlays_and_argument_files_are_checked_too(run, segment):
+    Path("mine.json").write_text(json.dumps({"suport": "x"}))
+    assert "no key 'suport'" in run([INFERENCE, "mine.json"])
+    assert "no key 'suport'" in run(args_file="mine.json")
+    Path("mine.json").write_text(json.dumps({"batch_size": "@pictures"}))
+    assert run([INFERENCE, "mine.json"], pictures=2) == ""
+    assert len(segment.masks) == 3
 
 
 def test_false_on_the_command_line_is_false(run, segment):
@@ -109,12 +123,16 @@ def test_paths_that_the_command_line_mangles_are_mended(run, segment):
     assert Path("run #1/masks/0.png").read_bytes() == Path("a,b/masks/0.png").read_bytes()
 
 
-def test_an_exported_bundle_uses_its_own_weights(run, segment):
-    root = export_bundle("copy")
+def test_an_exported_bundle_uses_its_own_weights_wherever_it_lies(run, segment):
+    root = export_bundle("copy #1")
     state = torch.load(root / "models/model.pt")
     state["prototype.readout"].neg_()
     torch.save(state, root / "models/model.pt")
-    assert run("copy/configs/inference.json") == ""
+    assert ConfigParser(ConfigParser.load_config_file(root / "configs/inference.json")).bundle_root == root
+    root.rename("moved")
+    with pytest.raises(InputError, match="give its folder as bundle_root"), unwrapped_errors():
+        monai.bundle.run(config_file="moved/configs/inference.json", dataset_dir="in", output="out", logging_file=False)
+    assert run("moved/configs/inference.json") == ""
     assert dice(picture(segment.mask("0.png")), Segmenter()("in/0.jpg").mask) < 0.5
 
 

@@ -1,5 +1,4 @@
 import shutil
-import sys
 
 import pytest
 import torch
@@ -19,7 +18,6 @@ from tests.pretend_gpu import pretend_gpu
 
 @pytest.fixture
 def workflow(samples, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
     for module, name, value in (
         (episodes, "SHOTS", (1,)),
         (episodes, "QUERIES", 1),
