@@ -10,8 +10,9 @@ from scipy.cluster.vq import kmeans2
 from skimage.color import rgb2lab
 from skimage.filters import threshold_otsu
 
-from monai_fss.io.images.reading import scan_from_array
-from monai_fss.networks.spectral import WORKING_SIZE, field_of_view, largest_piece
+from monai_fss.data.reading import scan_from_array
+from monai_fss.networks.components import main_component
+from monai_fss.networks.spectral import WORKING_SIZE, field_of_view
 from monai_fss.transforms.restore import restore_mask
 from monai_fss.transforms.spectral import SpectralMask
 
@@ -41,7 +42,7 @@ def _colours(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _lesion(region: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """The largest piece with its holes filled, at the image's size."""
-    return restore_mask(largest_piece(region)[None] - 0.5, (1, *pixels.shape[:2]))[0] > 0
+    return restore_mask(main_component(region)[None] - 0.5, (1, *pixels.shape[:2]))[0] > 0
 
 
 _load_spectral = cache(SpectralMask)

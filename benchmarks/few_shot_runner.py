@@ -16,6 +16,11 @@ import numpy as np
 import torch
 
 from benchmarks.common import argument_parser
+from monai_fss.acceleration.encoder import AcceleratedEncoder
+from monai_fss.data.masks import read_mask
+from monai_fss.data.pairing import pair_masks
+from monai_fss.data.reading import Scan, read_image
+from monai_fss.data.sources import find_images
 from monai_fss.inference.bundle import default_device
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.inference.presets import PRESETS
@@ -25,7 +30,6 @@ from monai_fss.io.folders.sources import find_images
 from monai_fss.io.images.reading import Scan, read_image
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.metrics.overlap import compute_dsc
-from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.views import SUPPORT_SIZE
 
@@ -74,7 +78,7 @@ class Case:
         return replace(self, mask=mask * np.uint8(255))
 
 
-class RememberingEncoder(PyramidEncoder):
+class RememberingEncoder(AcceleratedEncoder):
     """Encodes an image only once, since on a CPU that is nearly all the cost of a draw."""
 
     capacity = 2000  # about 3 GB, for all the runners of a process

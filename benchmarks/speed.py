@@ -30,7 +30,6 @@ from monai_fss.io.folders.sources import find_images
 from monai_fss.io.images.reading import read_image
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.paper import PaperSegNet
-from monai_fss.networks.shortcut import Shortcut
 
 PH2 = "ph2/PH2Dataset"
 LONG_FOLDER = 1008  # a start varies by a second or two, which this spreads thin
@@ -109,7 +108,7 @@ class Bench:
         yield "learning from a support with its mask, for each of 20", (time.perf_counter() - start) / 20
         many = Segmenter(device="cpu")
         network = many.pipeline.network
-        network.shortcut = Shortcut(network.encoder.channels)  # as for a user's supports, which have none
+        network.prototype.distilled = False  # as for a user's supports
         for name, segmenter in (("20 supports", few), (f"{network.prototype.sums.images:,.0f} supports", many)):
             yield f"a query with {name}", median_seconds(partial(segmenter, self.pictures[0]), 21, 2)
 

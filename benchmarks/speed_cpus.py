@@ -10,8 +10,8 @@ import torch
 from torch.nn import functional as F
 
 from benchmarks.common import median_seconds, print_table, run_python, yardstick
+from monai_fss.acceleration.int8 import calibration_images
 from monai_fss.inference.bundle import load_network
-from monai_fss.networks.int8 import calibration_images
 
 # The flag that the CPU must have for a limit to be worth a row, and the variables that set the limit.
 LIMITS = {

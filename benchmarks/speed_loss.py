@@ -11,11 +11,6 @@ from benchmarks.common import argument_parser, print_table
 from benchmarks.few_shot_runner import RememberingEncoder, dsc
 from monai_fss import Segmenter
 from monai_fss.inference.bundle import load_network
-from monai_fss.io.folders.pairing import pair_masks
-from monai_fss.io.folders.sources import Source, find_images
-from monai_fss.io.images.reading import read_image
-from monai_fss.io.masks.reading import read_mask
-from monai_fss.networks.shortcut import Shortcut
 
 # Each set's images, masks and number of supports; with none, the built-in prototype serves.
 SETS = {
@@ -36,8 +31,7 @@ Pairs = list[tuple[Source, Source]]
 def segmenter(support: list[tuple], fast: bool) -> Segmenter:
     network = load_network(device="cpu")
     network.encoder = RememberingEncoder(fast=fast)
-    if not fast:
-        network.shortcut = Shortcut(network.encoder.channels)  # a new one serves no prototype
+    network.prototype.distilled = fast
     return Segmenter(support or None, network=network)
 
 

@@ -19,6 +19,7 @@ LAYERS = [
     "data",
     "cache",
     "networks",
+    "acceleration",
     "metrics",
     "transforms",
     "handlers",
@@ -33,7 +34,7 @@ LAYERS = [
     "label",
     "cli",
 ]
-TENSORS_ONLY = {"networks": {"errors", "cache"}, "metrics": {"errors"}}
+TENSORS_ONLY = {"networks": {"errors"}, "metrics": {"errors"}}
 
 
 def imports(node):

@@ -53,8 +53,8 @@ class FewShotInferer(Inferer):
         logits, likeness = self._slices(slices, network)
         greys = to_greys(slices, logits.shape[-1])
         smooth_across_slices(logits, greys)
-        if (shape := network.prototype.volume_shape) is not None and len(logits) > 1:
-            follow_shape(logits, greys, shape)
+        if (shape := network.prototype.volume_shape).numel() and len(logits) > 1:
+            follow_shape(logits, greys, shape.cpu())
         # Much of a scan may lie beyond what the supports cover, so its most alike slices speak for it.
         return Prediction(logits.permute(1, 2, 3, 0).to(volume.device), likeness.quantile(0.9))
 

@@ -16,9 +16,8 @@ from monai_fss.errors import unwrapped_errors
 from monai_fss.inference.bundle import build, open_bundle
 from monai_fss.inference.confidence import assess
 from monai_fss.inference.support import SupportSet
-from monai_fss.io.geometry import Geometry
-from monai_fss.networks.engine import weights_digest
 from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.weights import weights_digest
 from monai_fss.transforms.loading import to_pixels
 
 Item = dict[str, Any]

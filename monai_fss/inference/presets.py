@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from monai_fss.inference.unannotated import predict
 from monai_fss.networks.blocks import resize
-from monai_fss.networks.encoder import unit_rgb
+from monai_fss.networks.encoder import checked_images, unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet, Prediction
 from monai_fss.networks.views import (
     INPUT_SIZE,
     SUPPORT_SIZE,
     around_object,
     inverse,
-    look_through,
+    sample_view,
     to_input_size,
     window,
 )
@@ -31,14 +32,10 @@ class Preset:
     predict: Callable[[FewShotSegNet, Tensor], Prediction]
 
 
-def _one_look(network: FewShotSegNet, images: Tensor) -> Prediction:
-    return network.predict(images)
-
-
 def _several_looks(network: FewShotSegNet, images: Tensor) -> Prediction:
     """Average a look at the whole image, a turned one, and two close ones at what the looks before them found."""
-    images = unit_rgb(images)
-    logits, likeness = network.predict(to_input_size(images))
+    images = unit_rgb(checked_images(images))
+    logits, likeness = predict(network, to_input_size(images))
     total = resize(logits, [INPUT_SIZE, INPUT_SIZE]).sigmoid()
     looks = torch.ones_like(total[:, :1])
     for margin, degrees in _LOOKS:
@@ -47,14 +44,14 @@ def _several_looks(network: FewShotSegNet, images: Tensor) -> Prediction:
         else:
             centre, side = around_object(((total / looks).sum(1) > 0.3).float(), margin)
             windows = window(centre, 0.95 * side, degrees)
-        view = to_input_size(look_through(images, windows, images.shape[2], "reflection"))
-        seen = network.predict(view).logits.sigmoid()
-        back = look_through(torch.cat([seen, torch.ones_like(seen[:, :1])], 1), inverse(windows), INPUT_SIZE, "zeros")
+        view = to_input_size(sample_view(images, windows, images.shape[2], "reflection"))
+        seen = predict(network, view).logits.sigmoid()
+        back = sample_view(torch.cat([seen, torch.ones_like(seen[:, :1])], 1), inverse(windows), INPUT_SIZE, "zeros")
         total, looks = total + back[:, :-1], looks + back[:, -1:]
     return Prediction(resize(total / looks, list(logits.shape[2:])).logit(1e-6), likeness)
 
 
 PRESETS = {
-    "default": Preset(INPUT_SIZE, _one_look),
+    "default": Preset(INPUT_SIZE, predict),
     "accurate": Preset(SUPPORT_SIZE, _several_looks),
 }

@@ -14,10 +14,9 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_sums import LabelledSums, nest, unnest
-from monai_fss.io.atomic import atomic_write
-from monai_fss.io.formats import format_by_content
+from monai_fss.inference.support_sums import LabelledSums
 from monai_fss.networks.sums import SupportSums
+from monai_fss.networks.weights import nest, unnest
 
 PROTOTYPE = "monai-fss prototype"
 VERSION = 3

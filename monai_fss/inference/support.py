@@ -38,11 +38,9 @@ from monai_fss.inference.support_notes import describe, some_of
 from monai_fss.inference.support_sample import Sample, make_sample
 from monai_fss.inference.support_state import SupportState
 from monai_fss.inference.support_sums import LabelledSums
-from monai_fss.io.images.reading import Scan
-from monai_fss.io.ledger import file_digest
-from monai_fss.networks.engine import weights_digest
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.weights import weights_digest
 
 Support = str | os.PathLike[str] | Iterable[tuple[Any, Any]] | None
 
@@ -184,8 +182,10 @@ class SupportSet:
             return
         sums = self.sums()
         prototype = Prototype.from_sums(sums.sums, keep_sums=False).to(self._built_in.readout.device)
-        prototype.volume_shape, prototype.unannotated = sums.mean_shape(), self._is_unannotated()
-        if self._shows_one_object() and self.network.shortcut.serves(self._built_in):
+        prototype.values, prototype.unannotated = list(sums.values), self._is_unannotated()
+        if (shape := sums.mean_shape()) is not None:
+            prototype.volume_shape = shape
+        if self._shows_one_object() and self._built_in.distilled:
             prototype.built_in_share = self._built_in_weight() / sums.sums.images
             prototype.defers = self._defers
         self.network.prototype = prototype
@@ -357,6 +357,8 @@ def load_support(network: FewShotSegNet, support: Support = None, labels: Labels
     """
     supports = SupportSet(network, labels)
     supports.read(support)
+    if support is None and not network.prototype.readout.any():
+        raise InputError(f"the checkpoint has no prototype for the encoder {network.encoder.backbone}: give a support")
     if support is None and len(supports.labels) > 1:
         raise InputError("the built-in prototype has one label: several need a support that shows them")
     if support is not None and (missing := supports.missing_labels()):

@@ -117,7 +117,7 @@ class Lesson:
         if len(sample.pixels) > 1 or len(sample.values) > 1:
             return Facts(*known)
         image = F.adaptive_avg_pool2d(self.images.float() / 255, INPUT_SIZE)
-        levels = network.encoder(image)
+        levels = network.encode(image)
         tokens = hypercolumns(levels)
         response = main_response(built_in(tokens)[0].unflatten(2, token_grid(levels)))[0, 0]
         mask = F.adaptive_avg_pool2d((self.masks > 0).float(), (response.shape[0], response.shape[1]))[0]

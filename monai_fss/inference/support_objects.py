@@ -14,7 +14,7 @@ from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import hypercolumns
-from monai_fss.networks.views import INPUT_SIZE, look_through, to_input_size
+from monai_fss.networks.views import INPUT_SIZE, sample_view, to_input_size
 
 SLICES_AT_ONCE = 8
 CONTEXT = 4 / 3  # the width of a box's view, in widths of the box
@@ -26,7 +26,7 @@ ELLIPSE_WEIGHT = 4
 def own_objects(network: FewShotSegNet, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the spectral masks of (N, C, S, S) images, their Fiedler maps, and which masks are doubtful."""
     batches = (to_input_size(unit_rgb(batch)) for batch in images.split(SLICES_AT_ONCE))
-    cuts = [SpectralPartition()(network.encoder(batch), batch) for batch in batches]
+    cuts = [SpectralPartition()(network.encode(batch), batch) for batch in batches]
     fiedler, masks, _, doubtful = map(torch.cat, zip(*cuts, strict=True))
     return resize(masks[:, None].float(), list(images.shape[2:]))[:, 0] > 0.5, fiedler, doubtful
 
@@ -39,9 +39,9 @@ def boxed_objects(network: FewShotSegNet, image: Tensor, boxes: Sequence[Box]) -
     for box in sorted(boxes, key=lambda box: -(box.x1 - box.x0) * (box.y1 - box.y0)):
         width, height = CONTEXT * (box.x1 - box.x0), CONTEXT * (box.y1 - box.y0)
         window = image.new_tensor([[width, 0, box.x0 + box.x1 - 1], [0, height, box.y0 + box.y1 - 1], [0, 0, 1]])
-        seen = look_through(torch.ones_like(image[:, :1]), window[None, :2], GRID, "zeros")
-        share = _fill_box(network, look_through(image, window[None, :2], INPUT_SIZE), seen)
-        mask[look_through(share, window.inverse()[None, :2], size, "zeros")[:, 0] > 0.5] = box.value or OBJECT
+        seen = sample_view(torch.ones_like(image[:, :1]), window[None, :2], GRID, "zeros")
+        share = _fill_box(network, sample_view(image, window[None, :2], INPUT_SIZE), seen)
+        mask[sample_view(share, window.inverse()[None, :2], size, "zeros")[:, 0] > 0.5] = box.value or OBJECT
     return mask
 
 
@@ -51,7 +51,7 @@ def _fill_box(network: FewShotSegNet, view: Tensor, seen: Tensor) -> Tensor:
     It starts as the ellipse in the box. Then each place takes the vote of those with like features, and of those
     with like colours. The spectral cut, which knows nothing of the box's margin, does worse than the ellipse alone.
     """
-    levels = network.encoder(view)
+    levels = network.encode(view)
     tokens = hypercolumns(levels)[0]
     tokens = F.normalize(tokens - tokens.mean(0), dim=1)
     lab = rgb2lab(F.adaptive_avg_pool2d(view, GRID)[0].cpu().numpy(), channel_axis=0)

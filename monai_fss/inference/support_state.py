@@ -10,7 +10,8 @@ from monai_fss.errors import InputError
 from monai_fss.inference.prototype_file import read_tensors, write_tensors
 from monai_fss.inference.support_lesson import Facts
 from monai_fss.inference.support_rules import group_of
-from monai_fss.inference.support_sums import LabelledSums, nest, unnest
+from monai_fss.inference.support_sums import LabelledSums
+from monai_fss.networks.weights import nest, unnest
 
 _KIND = "monai-fss support state"
 

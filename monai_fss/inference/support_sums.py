@@ -9,6 +9,7 @@ from torch import Tensor
 
 from monai_fss.inference.support_labels import Values
 from monai_fss.networks.sums import SupportSums
+from monai_fss.networks.weights import nest, unnest
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +71,3 @@ class LabelledSums:
         """Undo `to_tensors`."""
         sums = SupportSums.from_tensors(unnest("sums", tensors))
         return cls(sums, tuple(tensors["values"].tolist()), tensors["shapes"].cpu())
-
-
-def nest(name: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Put ``name.`` before every key."""
-    return {f"{name}.{key}": tensor for key, tensor in tensors.items()}
-
-
-def unnest(name: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Undo `nest`, leaving out the other keys."""
-    return {key.removeprefix(f"{name}."): tensor for key, tensor in tensors.items() if key.startswith(f"{name}.")}

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import resize
+from monai_fss.networks.ridge import solve_ridge
 
 REACHES = (0.05, 0.18)  # of the image's side: how far from a pixel the colours of the two sides are gathered
 CUES = len(REACHES) + 1
@@ -43,11 +44,10 @@ def _fitted(chance: Tensor, small: Tensor, picture: Tensor) -> Tensor:
     near = _spread(chance.detach(), 0.09).flatten(2) + 1e-6
     terms = _quadratic_terms(small)
     weighted = terms * (near / near.sum(2, keepdim=True))
-    identity = torch.eye(terms.shape[1], device=terms.device)
     # Half precision cannot hold the inverse.
     with torch.autocast(terms.device.type, enabled=False):
-        inverse = _inverse(weighted @ terms.transpose(1, 2) + FIT_PENALTY * identity, identity)
-        weights = (chance.float() - 0.5).flatten(2) @ weighted.transpose(1, 2) @ inverse
+        cross = (chance.float() - 0.5).flatten(2) @ weighted.transpose(1, 2)
+        weights = solve_ridge(weighted @ terms.transpose(1, 2), cross, FIT_PENALTY, INVERSE_STEPS)
         return (weights @ _quadratic_terms(picture)).unflatten(2, picture.shape[2:])
 
 
@@ -55,14 +55,6 @@ def _quadratic_terms(picture: Tensor) -> Tensor:
     colours = (picture.flatten(2) / 4).tanh() * 4  # a lens's black corner must not outweigh the rest
     others = torch.cat([colours[:, 1:], colours[:, :1]], 1)
     return torch.cat([torch.ones_like(colours[:, :1]), colours, colours * colours / 2, colours * others / 2], 1)
-
-
-def _inverse(matrices: Tensor, identity: Tensor) -> Tensor:
-    """Invert positive definite matrices by Newton and Schulz's iteration, since ONNX has no solver."""
-    inverse = identity / (matrices * identity).sum((1, 2), keepdim=True)
-    for _ in range(INVERSE_STEPS):
-        inverse = inverse @ (2 * identity - matrices @ inverse)
-    return inverse
 
 
 def _spread(maps: Tensor, reach: float) -> Tensor:

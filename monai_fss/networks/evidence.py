@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import resize
+from monai_fss.networks.distilled import DistilledHead
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.prototype import Prototype, likeness_at
-from monai_fss.networks.shortcut import SHORTCUT_LEVELS, Shortcut
 from monai_fss.networks.sums import CELLS, cosines, hypercolumns, token_grid
 
 AFFINITIES = 2
@@ -38,19 +38,19 @@ def main_response(responses: Tensor) -> Tensor:
 
 
 def gather_evidence(
-    levels: Sequence[Tensor], images: Tensor, prototype: Prototype, shortcut: Shortcut | None = None
+    levels: Sequence[Tensor], images: Tensor, prototype: Prototype, distilled: DistilledHead | None = None
 ) -> tuple[Evidence, Tensor]:
     """Compare encoded ``images`` with ``prototype``. Return the evidence and each image's likeness.
 
-    A ``shortcut`` answers alone if given only its own levels, and otherwise for the built-in prototype's share.
+    The ``distilled`` head answers alone for its own prototype, and otherwise for that one's share in ``prototype``.
     """
     tokens, grid = hypercolumns(levels), list(token_grid(levels))
-    if shortcut is None:
+    if distilled is None:
         reading = prototype.read(tokens)
-    elif len(levels) == SHORTCUT_LEVELS:
-        reading = shortcut.read(tokens)
+    elif prototype.distilled:
+        reading = distilled.read(tokens)
     else:
-        reading = shortcut.amend(prototype.read(tokens), tokens, prototype.built_in_share, prototype.defers)
+        reading = distilled.amend(prototype.read(tokens), tokens, prototype.built_in_share, prototype.defers)
     second_level = tokens.narrow(2, levels[0].shape[1], levels[1].shape[1])
     affinity = torch.stack([cosines(second_level), reading.affinity], 1)
     picture = standardise(resize(unit_rgb(images), [FINE * side for side in grid]), 0.02)

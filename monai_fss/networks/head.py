@@ -1,29 +1,31 @@
-"""All that follows the encoder, in torch and as one compiled graph."""
+"""All that follows the encoder, as one function of tensors, which can be traced and compiled."""
 
-import functools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks import blocks, colour_cues, evidence, sums
-from monai_fss.networks.decoder import WEIGHT_IN_USE, FewShotDecoder
-from monai_fss.networks.encoder import engine_rgb, unit_rgb
-from monai_fss.networks.engine import run_compiled, source_digest, weights_digest
-from monai_fss.networks.prototype import LEVELS, Prototype
-from monai_fss.networks.shortcut import Shortcut
+from monai_fss.networks import blocks, evidence
+from monai_fss.networks.decoder import WEIGHT_IN_USE
+from monai_fss.networks.distilled import DistilledHead
+from monai_fss.networks.encoder import unit_rgb
+from monai_fss.networks.prototype import Prototype
 
 CLEAR_RESPONSE = 0.3  # on the ridge's scale, from -1 for background to 1 for object
 BLANK_GRID, BLANK_RANGE = 16, 5 / 255
-BLANK_LOGIT = -20.0  # lower than a query's own cut can lift
+BLANK_LOGIT = -20.0  # lower than a query's own spectral mask can lift
 
 
 def head(
-    levels: Sequence[Tensor], images: Tensor, prototype: Prototype, decoder: nn.Module, shortcut: Shortcut | None = None
+    levels: Sequence[Tensor],
+    images: Tensor,
+    prototype: Prototype,
+    decoder: nn.Module,
+    distilled: DistilledHead | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the logits and the likeness of encoded ``images``."""
-    gathered, likeness = evidence.gather_evidence(levels, images, prototype, shortcut)
+    gathered, likeness = evidence.gather_evidence(levels, images, prototype, distilled)
     logits = _unless_missed(decoder(gathered), gathered.responses)
     return torch.where(is_blank(images), BLANK_LOGIT, logits), likeness
 
@@ -46,49 +48,3 @@ def _unless_missed(logits: Tensor, responses: Tensor) -> Tensor:
     main = main.reshape(-1, responses.shape[1], main.shape[2], main.shape[3])
     missed = (logits.amax((2, 3), keepdim=True) < 0) & (main.amax((2, 3), keepdim=True) > CLEAR_RESPONSE)
     return torch.where(missed, WEIGHT_IN_USE * blocks.resize(main, list(logits.shape[2:])), logits)
-
-
-def can_compile(decoder: nn.Module) -> bool:
-    """Whether a compiled copy can stand in: it has no gradients, and the cache knows only this package's code."""
-    return type(decoder) is FewShotDecoder and not decoder.training and not torch.is_grad_enabled()
-
-
-def run_head(
-    levels: Sequence[Tensor], images: Tensor, prototype: Prototype, decoder: nn.Module, shortcut: Shortcut | None = None
-) -> list[Tensor]:
-    """:func:`head` on the CPU's fast path, in fp32.
-
-    The prototype is an input of the graph, so a new one costs nothing. Other new weights compile a new graph.
-    """
-    readouts = {}
-    if len(levels) == LEVELS:
-        buffers = prototype.named_buffers()
-        readouts = {name: each for name, each in buffers if each.is_floating_point() and not name.startswith("sum_")}
-        if shortcut is not None:
-            readouts["built_in_share"] = torch.tensor([prototype.built_in_share])
-            readouts["defers"] = torch.tensor([float(prototype.defers)])
-    flat = _FlatHead(decoder, shortcut, list(readouts))
-    key = f"{weights_digest(flat.state_dict())} {_definition()}"
-    channels_last = (level.permute(0, 2, 3, 1) for level in levels)
-    return run_compiled(key, lambda: flat, [engine_rgb(images), *channels_last], list(readouts.values()))
-
-
-class _FlatHead(nn.Module):
-    """:func:`head` with nothing but tensors for arguments: the images, the levels, and the prototype's read-outs."""
-
-    def __init__(self, decoder: nn.Module, shortcut: Shortcut | None, readout_names: list[str]) -> None:
-        super().__init__()
-        self.decoder, self.shortcut, self.readout_names = decoder, shortcut, readout_names
-
-    def forward(self, images: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
-        prototype = Prototype((1,) * LEVELS)
-        for name, readout in zip(self.readout_names, tensors[LEVELS:], strict=True):
-            setattr(prototype, name, readout)
-        levels = [level.permute(0, 3, 1, 2) for level in tensors[:LEVELS]]
-        return head(levels, images, prototype, self.decoder, self.shortcut)
-
-
-@functools.cache
-def _definition() -> str:
-    modules = (module.__name__ for module in (blocks, colour_cues, evidence, sums))
-    return source_digest(__name__, *modules, *(kind.__module__ for kind in (FewShotDecoder, Prototype, Shortcut)))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import DecoderBlock, resize
-from monai_fss.networks.encoder import PyramidEncoder
+from monai_fss.networks.encoder import PyramidEncoder, checked_images
 from monai_fss.networks.spectral import SpectralPartition
 
 
@@ -60,7 +60,7 @@ class PaperSegNet(nn.Module):
             support: (B, k, 1 or 3, H, W) images. Each shot predicts alone, and they vote.
             support_mask: (B, k, 1, H, W) in [0, 1]. Without it, the spectral step's box stands in.
         """
-        levels = self.encoder(query)
+        levels = self.encoder(checked_images(query))
         shots = [
             self.decode(self.prototypes(images, None if support_mask is None else support_mask[:, shot]), levels)
             for shot, images in enumerate(support.unbind(1))
@@ -69,7 +69,7 @@ class PaperSegNet(nn.Module):
 
     def prototypes(self, images: Tensor, masks: Tensor | None = None) -> list[Tensor]:
         """The hierarchical prototype of section 2.2: each level of features, zeroed outside the mask or the box."""
-        levels = self.encoder(images)
+        levels = self.encoder(checked_images(images))
         if masks is None:
             masks = box_masks(self.spectral(levels, images).box, *images.shape[2:])
         masks = masks.float()

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.sums import CELLS, SupportSums, cosines
+from monai_fss.networks.ridge import solve_ridge
+from monai_fss.networks.sums import CELLS, SupportSums, cosines, default_values
 
 LEVELS = 4
 RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level
@@ -21,7 +23,7 @@ MANY_SUPPORTS = 20  # the decoder is trained up to this many, and takes more for
 MAIN_PENALTY = 0.25 / 256
 LEVEL_PENALTY = 0.3 / 256
 SINGLE_SHARE = 0.8
-MIN_LOOKS = 200
+MIN_EMBEDDINGS = 200
 
 
 class Reading(NamedTuple):
@@ -36,8 +38,8 @@ class Reading(NamedTuple):
 class Prototype(nn.Module):
     """What a query is compared with. Its size, and a query's cost, do not depend on the number of supports.
 
-    The buffers hold the read-outs and the sums that they were solved from, so that more supports can be added.
-    A new one is blank: it finds nothing until weights are loaded into it. Make others with :meth:`from_sums`.
+    Its ``state_dict`` holds all that changes a mask, and the sums that it was solved from, so that more supports can be
+    added. Loading one adopts its shapes. A new one is blank, and finds nothing. Make others with :meth:`from_sums`.
 
     Args:
         channels: channels of the encoder's four levels.
@@ -49,21 +51,27 @@ class Prototype(nn.Module):
     context: Tensor  # (L, CONTEXT): how few the supports were, how much of them the label covered, how many lacked it
     centre: Tensor  # (C,) the supports' mean direction in the last level
     whitening: Tensor  # (C, C) gives an image's way from the centre a length under 1 if it is like the supports
-    single_object: Tensor  # (L,) whether the supports' masks were one piece with no hole
-    volume_shape: Tensor | None = None  # (L, G, G, G) mean shape in fully labelled support volumes
+    single_object: Tensor  # (L,) whether the supports' masks were one component with no hole
+    volume_shape: Tensor  # (L, G, G, G) mean shape in fully labelled support volumes; G is 0 if there were none
+
+    # Plain values, so that a branch on one waits for no GPU and is a constant to an exporter. They are saved too.
+    SETTINGS = ("values", "unannotated", "distilled", "built_in_share", "defers")
+    values: list[int]  # each label's value in a mask
     unannotated: bool = False  # whether the spectral step found the object in every support
-    built_in_share: float = 0.0  # of its sums, where supports were added to a built-in prototype with a shortcut
-    defers: bool = False  # whether the built-in prototype answers for the queries that are more like its own images
+    distilled: bool = False  # whether the network's distilled head answers in its place
+    built_in_share: float = 0.0  # of its sums, where supports were added to a distilled prototype
+    defers: bool = False  # whether the distilled head answers for the queries that are more like dermoscopy
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
         super().__init__()
-        size = sum(channels)
+        size, self.values = sum(channels), list(default_values(labels))
         self.register_buffer("readout", torch.zeros(labels, READOUTS, size))
         self.register_buffer("offset", -torch.ones(labels, READOUTS))
         self.register_buffer("context", torch.zeros(labels, CONTEXT))
         self.register_buffer("centre", torch.zeros(channels[-1]))
         self.register_buffer("whitening", 2 * torch.eye(channels[-1]))
         self.register_buffer("single_object", torch.zeros(labels, dtype=torch.bool))
+        self.register_buffer("volume_shape", torch.zeros(labels, 0, 0, 0))
         shapes = {"weight": (), "x": (size,), "y": (labels, CELLS**2), "xy": (labels, CELLS**2, size)}
         for name, shape in {**shapes, "present": (labels,), "single": (labels,)}.items():
             self.register_buffer(f"sum_{name}", torch.zeros(shape, dtype=torch.float64))
@@ -89,6 +97,27 @@ class Prototype(nn.Module):
         """The sums that this was solved from."""
         return SupportSums.from_tensors({f.name: self.get_buffer(f"sum_{f.name}") for f in fields(SupportSums)})
 
+    def head_inputs(self) -> dict[str, Tensor]:
+        """Return, by attribute, all that `head` computes with: the inputs of a graph that serves any prototype."""
+        buffers = {name: each for name, each in self.named_buffers() if not name.startswith(("sum_", "volume_"))}
+        numbers = {name: torch.tensor([float(getattr(self, name))]) for name in ("built_in_share", "defers")}
+        floats = {name: each for name, each in buffers.items() if each.is_floating_point()}
+        return floats | numbers if self.built_in_share or self.defers else floats
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({prefix + name: torch.from_numpy(np.array(getattr(self, name))) for name in self.SETTINGS})
+
+    def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        stored = {key.removeprefix(prefix): each for key, each in weights.items() if key.startswith(prefix)}
+        if "readout" in stored and stored["readout"].shape[1:] == self.readout.shape[1:]:
+            for name, tensor in stored.items():
+                if name in self.SETTINGS:
+                    setattr(self, name, weights.pop(prefix + name).tolist())
+                elif name in self._buffers or name.startswith("sum_"):
+                    self.register_buffer(name, torch.empty_like(tensor, device=self.readout.device))
+        super()._load_from_state_dict(weights, prefix, *rest)
+
     def forward(self, tokens: Tensor) -> Tensor:
         """Map (B, tokens, D) hypercolumns to their (B, L, READOUTS, tokens) responses."""
         responses = F.linear(tokens, self.readout.flatten(0, 1), self.offset.flatten())
@@ -100,13 +129,13 @@ class Prototype(nn.Module):
         return Reading(self(tokens), self.context[None], cosines(deepest), self.distance(tokens))
 
     def distance(self, tokens: Tensor) -> Tensor:
-        """Return how far each image's look is from the supports', (B,). Over 1 is unlike them."""
-        look = overall_look(tokens, self.centre.shape[0])
-        return F.linear(look - self.centre, self.whitening).square().sum(1).sqrt()
+        """Return how far each image's mean embedding is from the supports', (B,). Over 1 is unlike them."""
+        embedding = mean_embedding(tokens, self.centre.shape[0])
+        return F.linear(embedding - self.centre, self.whitening).square().sum(1).sqrt()
 
-    def fit_likeness(self, looks: Tensor) -> None:
-        """Judge likeness by the spread of many images' (N, C) `overall_look`, which the sums do not hold."""
-        if len(looks) < MIN_LOOKS:
+    def fit_likeness(self, embeddings: Tensor) -> None:
+        """Judge likeness by the spread of many images' (N, C) `mean_embedding`, which the sums do not hold."""
+        if len(embeddings) < MIN_EMBEDDINGS:
             return
 
         def fit(known: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,8 +143,9 @@ class Prototype(nn.Module):
             spread.diagonal().add_(0.1 * spread.diagonal().mean())
             return known.mean(0), torch.linalg.inv(torch.linalg.cholesky(spread))
 
-        centre, whitening = fit(looks[0::2])
-        reach = F.linear(looks[1::2] - centre, whitening).norm(dim=1).quantile(0.99)  # on images that it has not seen
+        centre, whitening = fit(embeddings[0::2])
+        unseen = embeddings[1::2]
+        reach = F.linear(unseen - centre, whitening).norm(dim=1).quantile(0.99)
         self.centre, self.whitening = centre, (whitening / reach).contiguous()
 
 
@@ -124,7 +154,7 @@ def likeness_at(distance: Tensor) -> Tensor:
     return torch.sigmoid(20 * (1 - distance))
 
 
-def overall_look(tokens: Tensor, channels: int) -> Tensor:
+def mean_embedding(tokens: Tensor, channels: int) -> Tensor:
     """Return the (B, C) mean direction of (B, tokens, D) hypercolumns in their last level, of C ``channels``."""
     return F.normalize(tokens[:, :, -channels:].mean(1), dim=1)
 
@@ -138,10 +168,8 @@ def _solve(sums: SupportSums) -> dict[str, Tensor]:
     edges = [0, *sums.channels.cumsum(0).tolist()]
 
     def ridge(part: slice, targets: Tensor, penalty: float) -> Tensor:
-        system = covariance[part, part].clone()
-        system.diagonal().add_(penalty / math.sqrt(count))
         flat = targets[..., part].flatten(0, -2)
-        return torch.cholesky_solve(flat.T, torch.linalg.cholesky_ex(system).L).T.reshape(targets[..., part].shape)
+        return solve_ridge(covariance[part, part], flat, penalty / math.sqrt(count)).reshape(targets[..., part].shape)
 
     readout = covariance.new_zeros(len(area), READOUTS, len(mean_x))
     readout[:, : CELLS**2] = ridge(slice(None), cross, MAIN_PENALTY)

@@ -3,26 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import resize
+from monai_fss.networks.components import is_one_component
 from monai_fss.networks.decoder import FewShotDecoder
-from monai_fss.networks.encoder import PyramidEncoder, unit_rgb
-from monai_fss.networks.head import can_compile, head, run_head
-from monai_fss.networks.prototype import Prototype, overall_look
-from monai_fss.networks.shortcut import SHORTCUT_LEVELS, Shortcut
-from monai_fss.networks.spectral import SpectralPartition, largest_piece
-from monai_fss.networks.sums import SupportSums, hypercolumns
-from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, support_views, to_input_size
+from monai_fss.networks.distilled import DISTILLED_LEVELS, DistilledHead
+from monai_fss.networks.encoder import PyramidEncoder, checked_images, unit_rgb
+from monai_fss.networks.head import head
+from monai_fss.networks.migration import migrate
+from monai_fss.networks.prototype import LEVELS, Prototype
+from monai_fss.networks.sums import SupportSums
+from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, support_views, to_input_size, to_size
 
-__all__ = ["SUPPORT_SIZE", "FewShotSegNet", "Prediction"]
-
-OWN_CUT_WEIGHT = 14  # logits for the whole height of a query's Fiedler map
-OWN_CUT_LEVEL = -0.15  # where that map is neutral: the cut at 0 tends to lose an object's thin parts
-OWN_CUT_COSINES = (0.45, 0.75)  # of a query's look with the supports': its cut has all its say below, and none above
+GRID = 16  # tokens along the side of a view
 
 
 class Prediction(NamedTuple):
@@ -33,56 +29,54 @@ class Prediction(NamedTuple):
 
 
 class FewShotSegNet(nn.Module):
-    """A frozen encoder, a prototype, a decoder, and the built-in prototype's shortcut past half of the encoder.
+    """A frozen encoder, a prototype, a decoder, and a distilled head for the built-in dermoscopy prototype.
 
-    The ``state_dict`` holds all but the encoder.
-    Images are (B, 1 or 3, 224, 224), uint8 or float in [0, 1]. To segment something else, replace the prototype::
+    Images are (B, 1 or 3, H, W) of any size, uint8 or float in [0, 1]. The network sees each squeezed to one view of
+    224 x 224 px. To segment something else, replace the prototype::
 
         network.prototype = Prototype.from_sums(network.summarise(images, masks))
+
+    The ``state_dict`` holds all but the encoder, which it names. Of one that was made with another backbone only the
+    decoder is loaded, since that never sees raw features; the network then needs a support.
     """
+
+    backbone_name: Tensor
 
     def __init__(self, encoder: PyramidEncoder | None = None, decoder: FewShotDecoder | None = None) -> None:
         super().__init__()
         self.encoder = PyramidEncoder() if encoder is None else encoder
         self.decoder = FewShotDecoder() if decoder is None else decoder
         self.prototype = Prototype(self.encoder.channels)
-        self.shortcut = Shortcut(self.encoder.channels)
-        self._served: list[Prototype] = []  # in a list, where nn.Module does not register it
-        self.register_load_state_dict_post_hook(FewShotSegNet._note_served)
+        self.distilled = DistilledHead(self.encoder.channels)
+        self.register_buffer("backbone_name", torch.tensor(list(self.encoder.backbone.encode()), dtype=torch.uint8))
+        self.register_load_state_dict_pre_hook(migrate)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Return (B, L, 112, 112) logits."""
-        return self.predict(images).logits
+        """Return (B, L, H, W) logits. A ``MetaTensor`` gives one with the same metadata."""
+        logits = resize(self.predict(images).logits, list(images.shape[2:]))
+        return logits if type(images) is Tensor else logits + images.new_zeros(())
 
     def predict(self, images: Tensor) -> Prediction:
-        """Return the logits, and how like the supports each image is.
+        """Return the view's logits, (B, L, 112, 112), and how like the supports each image is."""
+        views = to_view(images)
+        levels = self.encode(views, DISTILLED_LEVELS if self.prototype.distilled else LEVELS)
+        return self.decode(levels, views, self.prototype)
 
-        In evaluation mode and without gradients, the decoder takes the CPU's fast path whenever the encoder does.
-        """
-        if not torch.compiler.is_compiling():  # torch.export hides all values, so it goes by what was last noted
-            self._note_served()
-        is_short = self.prototype in self._served
-        levels = self.encoder(images, SHORTCUT_LEVELS) if is_short else self.encoder(images)
-        shortcut = self.shortcut if is_short or self.prototype.built_in_share or self.prototype.defers else None
-        logits, likeness = self.decode(levels, images, self.prototype, shortcut)
-        if self.prototype.unannotated:
-            # Such supports ask for what the spectral step finds, and say little about a query unlike them.
-            logits = logits + _own_cut(levels, images, self.prototype.centre, list(logits.shape[2:]))
-        return Prediction(logits, likeness)
+    def encode(self, views: Tensor, levels: int = LEVELS) -> list[Tensor]:
+        """Return the first ``levels`` of features of 224 px ``views``, on the grid of tokens whatever the backbone."""
+        return [to_size(level, GRID) for level in self.encoder(views, levels)]
 
-    def decode(
-        self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype, shortcut: Shortcut | None = None
-    ) -> Prediction:
-        """Predict from the encoder's ``levels`` of ``images``, by any prototype."""
-        is_compiled = self.encoder.uses_engine(images) and can_compile(self.decoder)
-        return Prediction(*(run_head if is_compiled else head)(levels, images, prototype, self.decoder, shortcut))
+    def decode(self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype) -> Prediction:
+        """Predict from what `encode` gave for ``images``, by any prototype."""
+        return Prediction(*head(levels, images, prototype, self.decoder, self.distilled_head(prototype)))
 
-    def _note_served(self, *_: object) -> None:
-        self._served = [self.prototype] if self.shortcut.serves(self.prototype) else []
+    def distilled_head(self, prototype: Prototype) -> DistilledHead | None:
+        """The distilled head, if ``prototype`` asks for it."""
+        return self.distilled if prototype.distilled or prototype.built_in_share or prototype.defers else None
 
     def __prepare_scriptable__(self) -> nn.Module:
         """Give ``torch.jit.script``, and so MONAI's ``ckpt_export``, a trace: timm's models cannot all be scripted."""
-        example = self.prototype.readout.new_zeros(1, 3, INPUT_SIZE, INPUT_SIZE)
+        example = self.prototype.readout.new_zeros(1, 3, SUPPORT_SIZE, SUPPORT_SIZE)  # so that resizing is recorded
         return nn.Sequential(torch.jit.trace(self, example, check_trace=False))  # script takes a trace only as a child
 
     @torch.no_grad()
@@ -94,26 +88,15 @@ class FewShotSegNet(nn.Module):
         device = self.prototype.readout.device
         images, masks = images.to(device), masks.to(device, torch.float32)
         shapes = (F.adaptive_avg_pool2d(masks, 112) > 0.5).cpu().numpy()
-        single = torch.tensor([[_is_one_piece(label) for label in shape] for shape in shapes])
+        single = torch.tensor([[is_one_component(label) for label in shape] for shape in shapes])
         views, targets = (
             support_views(images, masks) if augment else (to_input_size(unit_rgb(images)), to_input_size(masks))
         )
         present = torch.from_numpy(shapes.any((2, 3))).sum(0)
-        return SupportSums.of_views(self.encoder(views), targets, present, single.sum(0), len(images))
+        return SupportSums.of_views(self.encode(views), targets, present, single.sum(0), len(images))
 
 
-def _own_cut(levels: Sequence[Tensor], images: Tensor, centre: Tensor, size: list[int]) -> Tensor:
-    """Return the images' spectral cuts as (B, 1, s, s) logits, fainter the nearer they look to ``centre``."""
-    unlike, alike = OWN_CUT_COSINES
-    say = ((alike - overall_look(hypercolumns(levels[-1:]), len(centre)) @ centre) / (alike - unlike)).clamp(0, 1)
-    logits, heard = say.new_zeros(len(say), 1, *size), say > 0
-    if heard.any():
-        fiedler = SpectralPartition()([level[heard] for level in levels], images[heard]).fiedler
-        fiedler = torch.where(fiedler == 0, -0.5, fiedler)  # outside the field of view, as low as the rim
-        logits[heard] = resize(fiedler[:, None], size) - OWN_CUT_LEVEL
-    return OWN_CUT_WEIGHT * say.view(-1, 1, 1, 1) * logits
-
-
-def _is_one_piece(mask: np.ndarray) -> bool:
-    """Whether the mask is nearly its own `largest_piece`."""
-    return bool(mask.any() and (largest_piece(mask) != mask).sum() <= 0.02 * mask.sum())
+def to_view(images: Tensor) -> Tensor:
+    """Check images, and squeeze them to the network's view. Those of that size stay as they are, uint8 or float."""
+    images = checked_images(images)
+    return images if images.shape[2:] == (INPUT_SIZE, INPUT_SIZE) else to_input_size(unit_rgb(images))

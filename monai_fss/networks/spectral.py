@@ -64,12 +64,6 @@ def is_doubtful(mask: np.ndarray, view: np.ndarray) -> bool:
     return bool(not mask.any() or runs_off or _solidity(mask) < MIN_SOLIDITY)
 
 
-def largest_piece(mask: np.ndarray) -> np.ndarray:
-    """Return the largest piece of a bool mask, with its holes filled."""
-    pieces, _ = ndimage.label(mask)
-    return ndimage.binary_fill_holes(pieces == 1 + np.bincount(pieces.ravel(), minlength=2)[1:].argmax())
-
-
 def tie_rim(affinity: Tensor, rim: Tensor) -> Tensor:
     """Join all the (B, N) ``rim`` nodes to each other, so that no cheap cut divides the background."""
     share = rim / rim.sum(1, keepdim=True).clamp(min=1)
@@ -91,7 +85,7 @@ class SpectralPartition(nn.Module):
         rule: ``"paper"`` cuts the clipped correlation of hypercolumns by sign, and takes the smaller side.
             ``"default"`` multiplies the deepest level's correlation by a colour kernel, leaves out a lens's dark
             surround, and ties the rim of the view together. It cuts the side away from the rim at half its height,
-            and takes the most central large piece, with its holes filled.
+            and takes the most central large component, with its holes filled.
         grid: the graph has ``grid`` x ``grid`` nodes.
         steps: of power iteration. The default rule stops early, before one part of the object outweighs the rest.
     """
@@ -147,7 +141,7 @@ class SpectralPartition(nn.Module):
         height = F.normalize(height.clamp(min=0), p=torch.inf, dim=1)
         fiedler = ((height - 0.5) * view).view(-1, self.grid, self.grid)
         fields = resize(fiedler[:, None], [WORKING_SIZE, WORKING_SIZE])[:, 0].cpu().numpy()
-        masks = np.stack(list(map(_central_piece, (fields > 0) & views)))
+        masks = np.stack(list(map(_central_component, (fields > 0) & views)))
         soft = F.avg_pool2d(torch.from_numpy(masks).to(small), 3, 1, 1, count_include_pad=False) - 0.5
         vague = (height > 0.65).sum(1) < MIN_STABILITY * (height > 0.35).sum(1)
         return fiedler, soft, vague | vague.new_tensor(list(map(is_doubtful, masks, views)))
@@ -166,12 +160,12 @@ def _rim(view: Tensor) -> Tensor:
     return view & (F.max_pool2d(F.pad((~view).float(), (1, 1, 1, 1), value=1), 3, 1) > 0)
 
 
-def _central_piece(side: np.ndarray) -> np.ndarray:
-    """Return the large piece of a side that lies nearest the middle, with its holes filled."""
-    pieces, count = ndimage.label(side)
+def _central_component(side: np.ndarray) -> np.ndarray:
+    """Return the large component of a side that lies nearest the middle, with its holes filled."""
+    components, count = ndimage.label(side)
     if not count:
         return np.zeros_like(side)
     distance = np.hypot(*(np.indices(side.shape) - (len(side) - 1) / 2))
-    areas = np.bincount(pieces.ravel())[1:]
+    areas = np.bincount(components.ravel())[1:]
     large = 1 + np.flatnonzero(areas >= 0.25 * areas.max())
-    return ndimage.binary_fill_holes(pieces == large[np.argmin(ndimage.mean(distance, pieces, large))])
+    return ndimage.binary_fill_holes(components == large[np.argmin(ndimage.mean(distance, components, large))])

@@ -10,6 +10,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 CELLS = 2  # a token predicts the mask in CELLS x CELLS parts of its patch
+OBJECT = 255  # the value of a lone object that nobody gave a value
+
+
+def default_values(labels: int) -> tuple[int, ...]:
+    """The mask values of labels that were given none."""
+    return (OBJECT,) if labels == 1 else tuple(range(1, labels + 1))
 
 
 def token_grid(levels: Sequence[Tensor]) -> Sequence[int]:

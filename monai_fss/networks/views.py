@@ -1,4 +1,4 @@
-"""Zoomed and turned views of images, for supports and for a second look at a query."""
+"""Zoomed and rotated views of supports and queries."""
 
 import torch
 from torch import Tensor
@@ -23,17 +23,22 @@ def inverse(windows: Tensor) -> Tensor:
     return torch.cat([linear, -linear @ windows[:, :, 2:]], 2)
 
 
-def look_through(maps: Tensor, windows: Tensor, size: int, padding: str = "border") -> Tensor:
+def sample_view(maps: Tensor, windows: Tensor, size: int, padding: str = "border") -> Tensor:
     """Sample (B, C, H, W) maps in their windows, at ``size`` pixels."""
     grid = F.affine_grid(windows, [len(maps), 1, size, size], align_corners=False)
     return F.grid_sample(maps, grid, padding_mode=padding, align_corners=False)
 
 
+def to_size(maps: Tensor, size: int) -> Tensor:
+    """Resize (B, C, H, W) floats to a square, antialiased as the readers do it."""
+    if maps.shape[2:] == (size, size):
+        return maps
+    return F.interpolate(maps, (size, size), mode="bilinear", antialias=True)
+
+
 def to_input_size(images: Tensor) -> Tensor:
-    """Resize (B, C, S, S) floats for the encoder, antialiased as the readers do it."""
-    if images.shape[2:] == (INPUT_SIZE, INPUT_SIZE):
-        return images
-    return F.interpolate(images, (INPUT_SIZE, INPUT_SIZE), mode="bilinear", antialias=True)
+    """Resize (B, C, H, W) floats for the encoder."""
+    return to_size(images, INPUT_SIZE)
 
 
 def around_object(masks: Tensor, margin: float, smallest: float = 0.3) -> tuple[Tensor, Tensor]:
@@ -53,7 +58,7 @@ def around_object(masks: Tensor, margin: float, smallest: float = 0.3) -> tuple[
 def support_views(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
     """Return four views of each of N supports, as (4 N, 3, 224, 224) images and (4 N, L, 224, 224) masks.
 
-    None is mirrored: a support that marks the left kidney must not teach the right one.
+    None is mirrored: a support that marks the left kidney must not select the right one.
     """
     images, masks = unit_rgb(images), masks.float()
     centre, side = around_object(masks.amax(1), margin=2)
@@ -64,6 +69,6 @@ def support_views(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
         (window(centre / 2 + 0.03, (side + 1) / 2 * 0.85, -12), 1.4),
         (window(0 * centre - 0.03, 1.25 * one, 5), 0.7),
     ):
-        both = to_input_size(look_through(torch.cat([images, masks], 1), windows, images.shape[2], "reflection"))
+        both = to_input_size(sample_view(torch.cat([images, masks], 1), windows, images.shape[2], "reflection"))
         views.append((both[:, :3].clamp(min=0) ** gamma, both[:, 3:]))
     return torch.cat([view[0] for view in views]), torch.cat([view[1] for view in views])

@@ -9,7 +9,7 @@ from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.evidence import gather_evidence
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.sums import SupportSums
-from monai_fss.networks.views import INPUT_SIZE, around_object, look_through, support_views, window
+from monai_fss.networks.views import INPUT_SIZE, around_object, sample_view, support_views, window
 from monai_fss.training.evidence_pool import EvidencePool
 from monai_fss.training.synthetic.camera import photograph
 from monai_fss.training.synthetic.draws import Draws, sample_at
@@ -90,4 +90,4 @@ def _close_in(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Tenso
     close = draw.chance(0.15).flatten()
     centre = (centre + 0.1 * side[:, None] * draw.normal(2).flatten(1)) * close[:, None]
     windows = window(centre, side**close)
-    return look_through(images, windows, INPUT_SIZE), look_through(masks, windows, INPUT_SIZE)
+    return sample_view(images, windows, INPUT_SIZE), sample_view(masks, windows, INPUT_SIZE)

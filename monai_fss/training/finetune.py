@@ -94,7 +94,7 @@ def _pose(
         images, masks = support_views(images, masks) if is_varied else (to_input_size(images), to_input_size(masks))
         views.append((images, F.avg_pool2d(masks, 2)))
     prototype = Prototype.from_sums(sums, keep_sums=False).to(network.prototype.readout.device)
-    return [_Queries(gather_evidence(network.encoder(x), x, prototype)[0], masks) for x, masks in views], sums
+    return [_Queries(gather_evidence(network.encode(x), x, prototype)[0], masks) for x, masks in views], sums
 
 
 @torch.enable_grad()

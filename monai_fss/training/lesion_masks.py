@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import resize
+from monai_fss.networks.components import main_component
 from monai_fss.networks.spectral import WORKING_SIZE, field_of_view, is_doubtful
 from monai_fss.training.synthetic.draws import blur
 
@@ -52,10 +53,10 @@ def _settle(lab: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, bool]:
         lesion = residual[:, mask].mean(1)
         pigment = ndimage.gaussian_filter(np.tensordot(lesion, residual, 1) / (lesion @ lesion + 1e-9), 1.5)
         # A large lesion has a wide, pale rim, which a cut as high as a small one's would lose.
-        pieces, count = ndimage.label((pigment > np.interp(mask.mean(), [0.05, 0.4], [0.37, 0.27])) & view)
-        if count == 0:
+        pigmented = (pigment > np.interp(mask.mean(), [0.05, 0.4], [0.37, 0.27])) & view
+        if not pigmented.any():
             return start.astype(np.float32), False
-        mask = ndimage.binary_fill_holes(pieces == 1 + np.bincount(pieces[mask], minlength=count + 1)[1:].argmax())
+        mask = main_component(pigmented, mask)
     rounded = ndimage.gaussian_filter(0.55 * mask + 0.45 * convex_hull_image(mask), 1.5)
     kept_its_place = (mask & start).sum() > 0.5 * mask.sum()
     darker = lesion[0] < 0

@@ -14,7 +14,7 @@ from monai_fss.errors import InputError
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.images.reading import read_image
 from monai_fss.networks.encoder import PyramidEncoder
-from monai_fss.networks.prototype import Prototype, overall_look
+from monai_fss.networks.prototype import Prototype, mean_embedding
 from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import SupportSums, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
@@ -51,7 +51,7 @@ def find_lesions(folder: Path, encoder: PyramidEncoder, device: torch.device | s
         batch = torch.stack(images[start : start + BATCH]).to(device)
         levels = encoder(batch)
         masks, trusted = settle_outlines(batch, SpectralPartition()(levels, batch).mask)
-        looks = overall_look(hypercolumns(levels), levels[-1].shape[1])
+        looks = mean_embedding(hypercolumns(levels), levels[-1].shape[1])
         found.append((batch[trusted], masks[trusted, None], batch, looks))
     if not any(len(trusted) for trusted, *_ in found):
         raise InputError(f"{folder}: no picture there shows a dark lesion with skin all round it")

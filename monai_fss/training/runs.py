@@ -29,7 +29,7 @@ def save_model(network: nn.Module, prototype: nn.Module, path: Path, shortcut: n
     """Write the network with that prototype and any shortcut for it, as the bundle's ``models/model.pt``."""
     network.prototype = prototype
     if shortcut is not None:
-        network.shortcut = shortcut
+        network.distilled = shortcut
     if is_first_process():
         with atomic_write(path) as temporary, temporary.open("wb") as file:
             torch.save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}, file)

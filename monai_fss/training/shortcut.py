@@ -1,4 +1,4 @@
-"""Teaching a :class:`Shortcut` what the whole encoder and the built-in prototype say of an image."""
+"""Teaching a :class:`DistilledHead` what the whole encoder and the built-in prototype say of an image."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
 
+from monai_fss.networks.distilled import DISTILLED_LEVELS, DistilledHead
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.prototype import Prototype
-from monai_fss.networks.shortcut import SHORTCUT_LEVELS, Shortcut
+from monai_fss.networks.ridge import solve_ridge
 from monai_fss.networks.sums import CELLS, cell_shares, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.episodes import invented_classes, lesion_classes
@@ -49,7 +50,7 @@ class _Answers(NamedTuple):
 
 def teach_shortcut(
     encoder: PyramidEncoder, lesions: Lesions, prototype: Prototype, views: float, steps: int, seed: int
-) -> Shortcut | None:
+) -> DistilledHead | None:
     """Return a shortcut for ``prototype``, taught in ``steps`` on about ``views`` new images for each real one.
 
     There is none for too few real images, or for an encoder whose levels lie on different grids.
@@ -61,7 +62,7 @@ def teach_shortcut(
     prototype = prototype.to(device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        shortcut = Shortcut(encoder.channels).to(device)
+        shortcut = DistilledHead(encoder.channels).to(device)
         skin, looks, distances = _ask(encoder, lesions, prototype, round(views * len(lesions.pictures)), seed)
         _solve(shortcut, skin, looks, distances)
         _train(shortcut, skin, steps)
@@ -74,7 +75,7 @@ def _ask(
     encoder: PyramidEncoder, lesions: Lesions, prototype: Prototype, count: int, seed: int
 ) -> tuple[list[_Answers], Tensor, Tensor]:
     """Return the answers for each skin image, and every image's mean token with its distance from the prototype."""
-    size = sum(encoder.channels[:SHORTCUT_LEVELS])
+    size = sum(encoder.channels[:DISTILLED_LEVELS])
     textures = texture_bank(min(count, 512), INPUT_SIZE, seed, lesions.images.device, lesions.images)
     skin: list[_Answers] = []
     looks, distances = [], []
@@ -116,7 +117,7 @@ def _reframed(images: Tensor, draw: Draws) -> Tensor:
 
 
 @torch.no_grad()
-def _solve(shortcut: Shortcut, skin: list[_Answers], looks: Tensor, distances: Tensor) -> None:
+def _solve(shortcut: DistilledHead, skin: list[_Answers], looks: Tensor, distances: Tensor) -> None:
     """Set all that needs no gradient, so that an untrained shortcut answers with a linear guess."""
     some = _stacked(skin[:: -(-len(skin) // 400)])
     tokens, responses = some.tokens.flatten(0, 1), some.responses.transpose(1, 2).flatten(0, 1)
@@ -129,14 +130,13 @@ def _solve(shortcut: Shortcut, skin: list[_Answers], looks: Tensor, distances: T
 
 def _ridge(layer: nn.Linear, inputs: Tensor, targets: Tensor) -> None:
     centred = inputs - inputs.mean(0)
-    system = centred.T @ centred
-    system.diagonal().add_(PENALTY * system.diagonal().mean())
-    layer.weight.copy_(torch.linalg.solve(system.double(), (centred.T @ targets).double()).T)
+    xx, yx = (centred.T @ centred).double(), (targets.T @ centred).double()
+    layer.weight.copy_(solve_ridge(xx, yx, PENALTY * float(xx.diagonal().mean())))
     layer.bias.copy_(targets.mean(0) - layer.weight @ inputs.mean(0))
 
 
 @torch.enable_grad()
-def _train(shortcut: Shortcut, skin: list[_Answers], steps: int) -> None:
+def _train(shortcut: DistilledHead, skin: list[_Answers], steps: int) -> None:
     optimiser = torch.optim.AdamW(shortcut.parameters(), LEARNING_RATE, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(20 * (step + 1), steps - step) / steps)
     weights = shortcut.scale[:, None] ** -2

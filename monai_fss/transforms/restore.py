@@ -11,13 +11,15 @@ from PIL import Image
 from scipy import ndimage
 from scipy.special import expit, logit
 
+from monai_fss.networks.components import label_components
+
 CERTAIN = 6.0  # the logit given to what the clean-up decides
-AS_SURE = 0.7  # a piece stays if its mean logit is this share of the main piece's: a nucleus may have several lobes
-SURE = 1.5  # or this much, however much surer the main piece is: a picture may hold two lesions
+AS_SURE = 0.7  # a component stays if its mean logit is this share of the main one's: a nucleus may have several lobes
+SURE = 1.5  # or this much, however much surer the main one is: a picture may hold two lesions
 
 
 def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
-    """In each slice, keep a flagged label's main piece and any other that is sure, and fill their holes.
+    """In each slice, keep a flagged label's main component and any other that is sure, and fill their holes.
 
     Args:
         logits: (L, h, w) or (L, h, w, D).
@@ -27,14 +29,14 @@ def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
     flagged = np.flatnonzero(np.asarray(single_object)).tolist()
     for planes in _slices(cleaned):
         for label in flagged:
-            _keep_sure_pieces(planes, label)
+            _keep_sure_components(planes, label)
     return cleaned
 
 
 def restore_mask(logits: ArrayLike, shape: Sequence[int], values: Sequence[int] = (1,)) -> np.ndarray:
     """Return the (D, H, W) mask that (L, h, w) or (L, h, w, D) logits stand for.
 
-    The logits are enlarged before they are cut, so that outlines are smooth. A pixel is an object where the labels'
+    The logits are enlarged before the threshold, so that outlines are smooth. A pixel is an object where the labels'
     probabilities sum to over a half, and takes the entry of ``values`` for the likeliest.
     """
     mask = np.zeros(shape, np.min_scalar_type(max(values)))
@@ -61,17 +63,16 @@ def _objectness(planes: np.ndarray) -> np.ndarray:
     return planes[0] if len(planes) == 1 else logit(expit(planes).sum(axis=0).clip(1e-6, 1 - 1e-6))
 
 
-def _keep_sure_pieces(planes: np.ndarray, label: int) -> None:
+def _keep_sure_components(planes: np.ndarray, label: int) -> None:
     objects = _objectness(planes) > 0
-    components, count = ndimage.label(objects & (planes.argmax(axis=0) == label))
-    if count == 0:
+    own = objects & (planes.argmax(axis=0) == label)
+    if not own.any():
         return
-    pieces, logits = components[components > 0] - 1, planes[label][components > 0]
-    main = np.bincount(pieces, expit(logits)).argmax()
-    sureness = np.bincount(pieces, logits) / np.bincount(pieces)
-    stays = sureness >= min(SURE, AS_SURE * sureness[main], sureness[main])  # among several labels, that can be < 0
+    components, main = label_components(own, expit(planes[label]))
+    means = np.bincount(components[own] - 1, planes[label][own]) / np.bincount(components[own] - 1)
+    stays = means >= min(SURE, AS_SURE * means[main - 1], means[main - 1])  # among several labels, that can be < 0
     kept = np.r_[False, stays][components]
-    planes[label][(components > 0) & ~kept] = -CERTAIN
+    planes[label][own & ~kept] = -CERTAIN
     planes[label][ndimage.binary_fill_holes(kept) & (_objectness(planes) <= 0)] = CERTAIN
 
 

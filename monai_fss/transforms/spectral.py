@@ -9,6 +9,8 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import TransformBackends, convert_to_dst_type, convert_to_numpy
 
+from monai_fss.acceleration.encoder import accelerate
+from monai_fss.data.reading import scan_from_array
 from monai_fss.errors import InputError
 from monai_fss.io.images.reading import scan_from_array
 from monai_fss.networks.encoder import PyramidEncoder
@@ -38,18 +40,18 @@ class SpectralMask(Transform):
     def __init__(
         self, rule: Literal["default", "paper"] = "default", box: bool = False, encoder: PyramidEncoder | None = None
     ) -> None:
-        self.cut = SpectralPartition(rule)
+        self.spectral = SpectralPartition(rule)
         self.box = box
-        self.encoder = PyramidEncoder() if encoder is None else encoder
+        self.encoder = accelerate(PyramidEncoder()) if encoder is None else encoder
 
     @torch.no_grad()
     def partition(self, img: NdarrayOrTensor) -> Partition:
-        """Return the whole cut, as a batch of one at the encoder's size: Fiedler map, mask, box and doubt."""
+        """Return the whole partition, as a batch of one at the encoder's size: Fiedler map, mask, box and doubt."""
         if img.ndim != 3 or img.shape[0] not in (1, 3):
             raise InputError(f"the image must be channel-first, (1 or 3, H, W), not {tuple(img.shape)}")
         images = to_tensor(scan_from_array(np.moveaxis(convert_to_numpy(img), 0, -1), INPUT_SIZE))[None]
         images = images.to(img.device if isinstance(img, torch.Tensor) else "cpu")
-        return self.cut(self.encoder(images), images)
+        return self.spectral(self.encoder(images), images)
 
     def __call__(self, img: NdarrayOrTensor) -> NdarrayOrTensor:
         partition = self.partition(img)

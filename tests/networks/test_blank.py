@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 
+from monai_fss.inference.unannotated import predict
 from monai_fss.networks.head import head, is_blank
 from monai_fss.networks.prototype import Prototype
 
@@ -27,7 +28,7 @@ def test_padding_and_air_show_no_object_even_to_a_prototype_that_sees_one_everyw
     spotted = noise(2)
     spotted[..., 100:120, 100:120] += 20
     images = torch.cat([BLANKS, spotted])
-    for logits in (network(images), head(network.encoder(images), images, eager, network.decoder)[0]):
+    for logits in (predict(network, images).logits, head(network.encoder(images), images, eager, network.decoder)[0]):
         assert (logits.amax((1, 2, 3)) > 0).tolist() == [False] * len(BLANKS) + [True]
 
 

@@ -1,15 +1,14 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from monai_fss.inference.support_sums import unnest
 from monai_fss.networks import FewShotDecoder, Prototype
-from monai_fss.networks.colour_cues import FIT_PENALTY, _inverse, colour_cues
+from monai_fss.networks.colour_cues import colour_cues
 from monai_fss.networks.evidence import Evidence, standardise
 from monai_fss.networks.head import head
+from monai_fss.networks.weights import unnest
 
 # A narrow decoder with random weights, some evidence and its logits, all written by release 0.1.0.
 FIRST_RELEASE = Path(__file__).with_name("decoder_0.1.safetensors")
@@ -38,14 +37,6 @@ def test_colour_cues_find_the_edge_that_a_shifted_mask_misses(seed):
 @pytest.mark.parametrize("chance", [0.0, 1.0])
 def test_colour_cues_of_a_blank_picture_are_finite(chance):
     assert colour_cues(torch.full((1, 1, 7, 7), chance), torch.zeros(1, 3, 28, 28)).isfinite().all()
-
-
-@pytest.mark.parametrize("rank", [1, 3, 10])
-def test_the_iterated_inverse_is_a_dense_solvers(rank):
-    terms = np.random.default_rng(rank).normal(size=(10, rank)) / rank**0.5
-    matrix = terms @ terms.T + FIT_PENALTY * np.eye(10)
-    inverse = _inverse(torch.from_numpy(matrix)[None], torch.eye(10).double())[0].numpy()
-    np.testing.assert_allclose(inverse @ terms, np.linalg.solve(matrix, terms), atol=1e-3)
 
 
 @pytest.mark.parametrize(("response", "found"), [(0.7, True), (0.1, False)])

@@ -10,6 +10,7 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
+from monai_fss.acceleration import accelerate
 from monai_fss.errors import InputError
 from monai_fss.networks.encoder import DEFAULT_BACKBONE, PyramidEncoder
 
@@ -109,7 +110,7 @@ def test_weights_come_from_the_hub_only_once(exact, image, monkeypatch):
 def test_copies_and_traces_compute_the_same(exact, image):
     expected = exact(image)
     torch.testing.assert_close(copy.deepcopy(exact)(image), expected)
-    traced = torch.jit.trace(PyramidEncoder(), torch.zeros_like(image), strict=False, check_trace=False)
+    traced = torch.jit.trace(accelerate(PyramidEncoder()), torch.zeros_like(image), strict=False, check_trace=False)
     torch.testing.assert_close(traced(image), expected, atol=1e-3, rtol=1e-3)
 
 

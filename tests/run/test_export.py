@@ -35,7 +35,7 @@ def test_an_exported_model_gives_the_same_mask(export, samples, tmp_path):
     pipeline = Pipeline.from_bundle(device="cpu", fast=False)
     (item,) = pipeline.predict([pipeline.load(samples / "c.jpg")])
     logits = model(item["image"][None] / 255)[0]
-    assert torch.allclose(logits, item["pred"], atol=0.01)
+    assert torch.allclose(logits, pipeline.network(item["image"][None])[0], atol=0.01)
     exported = pipeline.finish({**item, "pred": logits}).mask
     assert dice(exported, pipeline.finish(item).mask) > 0.999
     assert dice(exported, Pipeline.from_bundle(device="cpu")(samples / "c.jpg").mask) > 0.99

@@ -22,10 +22,7 @@ class ColourEncoder(nn.Module):
         super().__init__()
         self.encoded = 0
 
-    def uses_engine(self, images):
-        return False
-
-    def forward(self, images):
+    def forward(self, images, levels=4):
         self.encoded += len(images)
         colour = F.adaptive_avg_pool2d(unit_rgb(images), 16)
         mix = torch.randn(4, 8, 3, 1, 1, generator=torch.Generator().manual_seed(0)).to(images.device)

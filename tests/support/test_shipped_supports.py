@@ -10,8 +10,9 @@ from monai_fss import Segmenter
 from monai_fss.inference.support import load_support
 from monai_fss.inference.support_lesson import Facts
 from monai_fss.inference.support_rules import adds_to_built_in, left_out
+from monai_fss.inference.unannotated import predict
 from monai_fss.networks import FewShotDecoder, Prototype
-from monai_fss.networks.prototype import overall_look
+from monai_fss.networks.prototype import mean_embedding
 from monai_fss.networks.sums import hypercolumns
 from monai_fss.transforms.loading import load_scan, to_tensor
 from monai_fss.transforms.restore import restore_mask
@@ -26,7 +27,7 @@ def case(folder, index):
 def segment(network, image):
     scan = load_scan(image, 224)
     with torch.no_grad():
-        return restore_mask(network(to_tensor(scan)[None])[0], scan.geometry.shape)[0]
+        return restore_mask(predict(network, to_tensor(scan)[None]).logits[0], scan.geometry.shape)[0]
 
 
 def test_a_skin_mask_adds_to_the_built_in_prototype(shipped, shared_data):
@@ -42,13 +43,13 @@ def test_unlabelled_skin_hardly_moves_the_built_in_prototype(shipped, samples):
     assert dice(segment(shipped, samples / "c.jpg"), before) > 0.97
 
 
-def test_with_unannotated_supports_a_querys_own_cut_has_a_say(shipped, samples):
+def test_with_unannotated_supports_a_querys_own_spectral_mask_counts(shipped, samples):
     shipped.prototype, shipped.decoder = Prototype(), FewShotDecoder()  # together they say "nothing" everywhere
     assert not segment(shipped, samples / "a.png").any()
     shipped.prototype.unannotated = True
     assert dice(segment(shipped, samples / "a.png"), picture(samples / "a_mask.png")) > 0.8
     levels = shipped.encoder(to_tensor(load_scan(samples / "a.png", 224))[None])
-    shipped.prototype.centre = overall_look(hypercolumns(levels), 384)[0]  # but none where the supports look the same
+    shipped.prototype.centre = mean_embedding(hypercolumns(levels), 384)[0]  # but none where the supports look the same
     assert not segment(shipped, samples / "a.png").any()
 
 

@@ -223,7 +223,7 @@ def test_bad_labels_are_refused(given):
         parse_labels(given)
 
 
-def test_the_built_in_prototype_takes_one_name_only(toy):
-    assert load_support(toy(), None, "1=lesion").labels == {1: "lesion"}
+def test_the_built_in_prototype_takes_one_name_only(shipped):
+    assert load_support(shipped, None, "1=lesion").labels == {1: "lesion"}
     with pytest.raises(InputError, match="one label"):
-        load_support(toy(), None, "1=a,2=b")
+        load_support(shipped, None, "1=a,2=b")

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from monai_fss import Segmenter
 from monai_fss.errors import InputError, unwrapped_errors
 from monai_fss.inference.bundle import bundle_root
-from monai_fss.inference.support_sums import unnest
+from monai_fss.networks.weights import unnest
 from monai_fss.training import episodes, lesions, shortcut, stream
 from tests.masks import dice, picture
 from tests.networks.test_decoder import FIRST_RELEASE
@@ -78,7 +78,7 @@ def test_a_prototype_made_from_unlabelled_images_finds_lesions(workflow, samples
     segmenter = Segmenter()
     segmenter.pipeline.network.load_state_dict(torch.load(tmp_path / "made" / "model.pt"))
     network = segmenter.pipeline.network
-    assert network.prototype.sums.images == pytest.approx(3) and network.shortcut.serves(network.prototype) == enough
+    assert network.prototype.sums.images == pytest.approx(3) and network.prototype.distilled == enough
     assert dice(segmenter(samples / "a.png").mask, picture(samples / "a_mask.png")) > 0.8
 
 

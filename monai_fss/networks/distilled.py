@@ -1,4 +1,4 @@
-"""A small network that stands in for the second half of the encoder, for the one prototype that it was taught."""
+"""The distilled dermoscopy head, which stands in for the built-in prototype and the second half of the encoder."""
 
 from collections.abc import Sequence
 
@@ -9,21 +9,21 @@ from torch.nn import functional as F
 from monai_fss.networks.prototype import CONTEXT, READOUTS, Prototype, Reading
 from monai_fss.networks.sums import cosines
 
-SHORTCUT_LEVELS = 2
+DISTILLED_LEVELS = 2
 WIDTH, HEADS, SEMANTICS = 96, 3, 48
 DEFERRAL_MARGIN = 0.15  # a few supports give any picture of about their kind a distance under 1
 
 
-class Shortcut(nn.Module):
+class DistilledHead(nn.Module):
     """Gives the :class:`Reading` of a prototype of one label from the encoder's first two levels alone.
 
-    It takes thousands of images to teach, so only the built-in prototype has one. A new one serves no prototype.
+    Distilling takes thousands of images, so only the built-in prototype has one. Its ``distilled`` flag says so.
 
     Args:
         channels: channels of the encoder's levels.
     """
 
-    taught_for: Tensor  # that prototype's read-outs, by which it is known again
+    taught_for: Tensor  # that prototype's read-outs, with their offsets
     context: Tensor  # (1, CONTEXT): that prototype's own
     mean: Tensor  # (D,) of the tokens
     spread: Tensor  # (D,) of the tokens
@@ -31,7 +31,7 @@ class Shortcut(nn.Module):
 
     def __init__(self, channels: Sequence[int]) -> None:
         super().__init__()
-        size = sum(channels[:SHORTCUT_LEVELS])
+        size = sum(channels[:DISTILLED_LEVELS])
         self.register_buffer("taught_for", torch.zeros(1, READOUTS, sum(channels) + 1))
         self.register_buffer("context", torch.zeros(1, CONTEXT))
         self.register_buffer("mean", torch.zeros(size))
@@ -45,18 +45,15 @@ class Shortcut(nn.Module):
         self.blocks = nn.Sequential(_Block(), _Block(), nn.LayerNorm(WIDTH))
         self.correction = nn.Linear(WIDTH, READOUTS)
         self.semantics = nn.Linear(WIDTH, SEMANTICS)
-        self.register_load_state_dict_pre_hook(_migrate)
 
     def adopt(self, prototype: Prototype) -> None:
-        """Serve this prototype from now on."""
-        self.taught_for, self.context = _readouts(prototype), prototype.context.clone()
-
-    def serves(self, prototype: Prototype) -> bool:
-        """Whether this is the prototype that it was taught."""
-        return torch.equal(self.taught_for, _readouts(prototype).to(self.taught_for.device))
+        """Answer for this prototype from now on, and mark it so."""
+        self.taught_for = torch.cat([prototype.readout, prototype.offset[..., None]], 2)
+        self.context, prototype.distilled = prototype.context.clone(), True
 
     def read(self, tokens: Tensor) -> Reading:
-        """Read the (B, tokens, D) hypercolumns of the first two levels, which lie on a square grid."""
+        """Read the (B, tokens, D) hypercolumns, which lie on a square grid. Only the first two levels count."""
+        tokens = tokens[:, :, : self.mean.shape[0]]
         standard = (tokens - self.mean) / self.spread
         hidden, side = self.embed(standard), round(int(tokens.shape[1]) ** 0.5)
         nearby = self.neighbours(hidden.transpose(1, 2).unflatten(2, (side, side))).flatten(2).transpose(1, 2)
@@ -70,10 +67,10 @@ class Shortcut(nn.Module):
     def amend(self, reading: Reading, tokens: Tensor, share: float, defers: bool) -> Reading:
         """Answer for the ``share`` that its prototype has in another one, whose ``reading`` of all levels is given.
 
-        Without this, a first support would swap the shortcut's masks for the whole encoder's. If the other one
+        Without this, a first support would swap this head's masks for the whole encoder's. If the other one
         ``defers``, also answer alone for each image that is more like dermoscopy than like its supports.
         """
-        own = self.read(tokens[:, :, : self.mean.shape[0]])
+        own = self.read(tokens)
         replaced = F.linear(tokens, self.taught_for[0, :, :-1], self.taught_for[0, :, -1]).transpose(1, 2)[:, None]
         alone = (own.distance < (reading.distance + DEFERRAL_MARGIN).clamp(max=1)).float().view(-1, 1, 1) * defers
         responses = reading.responses + share * (own.responses - replaced)
@@ -99,13 +96,3 @@ class _Block(nn.Module):
         heads = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in self.qkv(tokens).split(WIDTH, 2))
         tokens = tokens + self.merge(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens)
-
-
-def _readouts(prototype: Prototype) -> Tensor:
-    return torch.cat([prototype.readout, prototype.offset[..., None]], 2)
-
-
-def _migrate(shortcut: Shortcut, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
-    """Weights from before release 0.3 have no shortcut, so their prototype reads the whole encoder, as it did."""
-    if not any(name.startswith(prefix) for name in weights):
-        weights |= {name: torch.zeros_like(each) for name, each in shortcut.state_dict(prefix=prefix).items()}

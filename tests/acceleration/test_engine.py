@@ -12,13 +12,14 @@ from skimage import data
 from torch import nn
 from torch.nn import functional as F
 
-from monai_fss.networks.approximations import PolynomialGELU
+from monai_fss.acceleration import accelerate
+from monai_fss.acceleration.approximations import PolynomialGELU
+from monai_fss.acceleration.engine import engine_serves, run_compiled
+from monai_fss.acceleration.int8 import GELU_FLOOR, Int8Linear
+from monai_fss.networks.distilled import DISTILLED_LEVELS
 from monai_fss.networks.encoder import PyramidEncoder
-from monai_fss.networks.engine import engine_serves, run_compiled
 from monai_fss.networks.head import head
-from monai_fss.networks.int8 import GELU_FLOOR, Int8Linear
 from monai_fss.networks.prototype import Prototype
-from monai_fss.networks.shortcut import SHORTCUT_LEVELS
 
 pytestmark = pytest.mark.skipif(not engine_serves(torch.zeros(1)), reason="the fast path needs AVX2")
 
@@ -45,7 +46,7 @@ class AsTuple(nn.Sequential):
 def test_int8_features_are_close_to_fp32(images):
     hard = torch.stack([torch.zeros_like(images[0]), 255 * (images[0] > 128)])  # blank; saturated
     batch = torch.cat([images[:2], hard])
-    for fast, exact in zip(PyramidEncoder()(batch), PyramidEncoder(fast=False)(batch), strict=True):
+    for fast, exact in zip(accelerate(PyramidEncoder())(batch), PyramidEncoder(fast=False)(batch), strict=True):
         assert not torch.equal(fast, exact)
         assert F.cosine_similarity(fast, exact).mean((1, 2)).min() > 0.99
 
@@ -61,7 +62,7 @@ def test_an_image_does_not_depend_on_its_batch_its_type_or_the_threads(network, 
 
 
 def test_threads_may_share_an_encoder(images):
-    encoder = PyramidEncoder()
+    encoder = accelerate(PyramidEncoder())
     with ThreadPoolExecutor(3) as pool:
         deepest = [levels[3] for levels in pool.map(encoder, images.split(1))]
     torch.testing.assert_close(torch.cat(deepest), encoder(images)[3])
@@ -71,17 +72,17 @@ def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network,
     network = copy.deepcopy(network)
     levels = network.encoder(images)
 
-    def check(count=4, shortcut=None):
+    def check(count=4, distilled=None):
         with torch.no_grad():
             prediction = network.predict(images)
-            expected = head(levels[:count], images, network.prototype, network.decoder, shortcut)
+            expected = head(levels[:count], images, network.prototype, network.decoder, distilled)
             torch.testing.assert_close(tuple(prediction), expected, atol=1e-2, rtol=1e-3)
         return prediction.logits
 
-    seen = [check(SHORTCUT_LEVELS, network.shortcut)]
+    seen = [check(DISTILLED_LEVELS, network.distilled)]
     network.prototype = Prototype.from_sums(network.prototype.sums * 0.02)
     for network.prototype.built_in_share in (0.3, 0.9):
-        check(shortcut=network.shortcut)
+        check(distilled=network.distilled)
     for masks in (images[:1, :1] < 150, images[:1, :1] > 150, images[:1, :2] < 120):
         network.prototype = Prototype.from_sums(network.summarise(images[:1], masks, augment=False))
         seen.append(check())
@@ -94,12 +95,13 @@ def test_gradients_reach_the_decoder(network, images):
     assert network(images[:1]).requires_grad
 
 
-def test_scripting_gives_the_fp32_network_for_any_batch(network, images):
+def test_scripting_gives_the_fp32_network_for_any_batch_and_size(network, images):
     exact = copy.deepcopy(network)
     exact.encoder.fast = False
     with torch.no_grad():
         scripted = torch.jit.script(copy.deepcopy(network))
-        torch.testing.assert_close(scripted(images[:2] / 255), exact(images[:2]), atol=1e-2, rtol=1e-3)
+        for batch in (images[:2], images[:1, :, :150]):
+            torch.testing.assert_close(scripted(batch / 255), exact(batch), atol=1e-2, rtol=1e-3)
 
 
 @pytest.mark.parametrize("after_gelu", [False, True])
@@ -127,14 +129,14 @@ def test_polynomial_gelu_is_within_a_tenth_of_an_int8_step():
 @pytest.mark.parametrize("variable", ["ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"])
 def test_bf16_is_not_emulated_under_a_limit_on_the_instruction_set(variable, monkeypatch):
     monkeypatch.setenv(variable, "AVX512_CORE_VNNI")
-    backbone, types = PyramidEncoder()._quantised(1), []
+    backbone, types = accelerate(PyramidEncoder())._quantised(1), []
     backbone.model.blocks[0].attn.q_norm.register_forward_hook(lambda _, __, queries: types.append(queries.dtype))
     backbone(torch.rand(1, 3, 224, 224))
     assert types == [torch.float32]
 
 
 def test_a_forked_process_falls_back_on_torch(images):
-    encoder = PyramidEncoder()
+    encoder = accelerate(PyramidEncoder())
     expected = encoder(images[:1])[3]
 
     def child():
@@ -148,10 +150,11 @@ def test_a_forked_process_falls_back_on_torch(images):
 
 
 def test_a_start_from_the_cache_loads_no_timm_no_hub_client_and_no_telemetry(images):
-    PyramidEncoder()(images[:1])
+    accelerate(PyramidEncoder())(images[:1])
     code = (
         "import sys, torch; from monai_fss.networks import PyramidEncoder; "
-        "PyramidEncoder()(torch.zeros(1, 3, 224, 224)); print(*sys.modules)"
+        "from monai_fss.acceleration import accelerate; "
+        "accelerate(PyramidEncoder())(torch.zeros(1, 3, 224, 224)); print(*sys.modules)"
     )
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "openvino" in modules
@@ -165,7 +168,7 @@ import sys
 sys.modules["openvino_telemetry"] = None  # the converter then uses a stub, and this test reports to nobody
 {first}
 import torch
-from monai_fss.networks.engine import has_bf16
+from monai_fss.acceleration.engine import has_bf16
 has_bf16()
 from openvino import convert_model
 import openvino

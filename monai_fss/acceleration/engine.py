@@ -9,7 +9,7 @@ import platform
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -21,16 +21,12 @@ import torch
 from torch import Tensor, nn
 
 from monai_fss.cache import cached_bytes
+from monai_fss.networks.encoder import is_exporting
 
 MODELS_IN_MEMORY = 8
 
 _lock = threading.Lock()
 _compiled: dict[tuple[str, int, int], Any] = {}  # least recently used first
-
-
-def is_exporting() -> bool:
-    """Whether torch is recording this call as a graph."""
-    return torch.jit.is_tracing() or torch.compiler.is_compiling()
 
 
 def engine_serves(images: Tensor) -> bool:
@@ -49,20 +45,11 @@ def has_bf16() -> bool:
     return _core().get_property("CPU", "INFERENCE_PRECISION_HINT") == _openvino().Type.bf16 and not _instruction_limit()
 
 
-def source_digest(*modules: str) -> str:
-    """A digest of the named modules' code, for a key that must change with it."""
-    digest = hashlib.sha256()
-    for name in sorted(set(modules)):
-        digest.update(Path(str(sys.modules[name].__file__)).read_bytes())
-    return digest.hexdigest()
-
-
-def weights_digest(weights: Mapping[str, Tensor]) -> str:
-    """A digest of the tensors' values, in the order of their names."""
-    digest = hashlib.sha256()
-    for name in sorted(weights):
-        digest.update(np.ascontiguousarray(weights[name].cpu().numpy()).data)
-    return digest.hexdigest()
+@functools.cache
+def source_digest(*patterns: str) -> str:
+    """A digest of the code in some of this package's files, for a key that must change with it."""
+    paths = sorted(path for pattern in patterns for path in Path(__file__).parents[1].glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def run_compiled(
@@ -183,7 +170,7 @@ def _load(key: str, define: Callable[[], nn.Module], example: tuple[Tensor, ...]
 
     # A compiled model suits one kind of CPU, and machines may share a home folder.
     cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-    software = [version("torch"), _openvino().__version__, source_digest(__name__)]
+    software = [version("torch"), _openvino().__version__, source_digest("acceleration/*.py")]
     compiled = cached_bytes(f"{key} {cpu} {_instruction_limit()} {software}", compile_module)
     _return_freed_memory()
     model = core.import_model(io.BytesIO(compiled), "CPU", settings)

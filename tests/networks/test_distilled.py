@@ -4,8 +4,9 @@ import pytest
 import torch
 from skimage import data
 
-from monai_fss.inference import bundle_root, load_support
-from monai_fss.networks import FewShotSegNet, Prototype, PyramidEncoder
+from monai_fss.acceleration import AcceleratedSegNet, accelerate
+from monai_fss.inference import load_support
+from monai_fss.networks import FewShotSegNet, PyramidEncoder
 from monai_fss.training.synthetic.skin import lesion_image
 from monai_fss.transforms.loading import load_scan, to_tensor
 from tests.masks import dice
@@ -20,6 +21,12 @@ def skin():
     return batch(lesion_image(seed)[0] for seed in range(100, 106))
 
 
+def undistilled(network):
+    network = copy.deepcopy(network)
+    network.prototype.distilled, network.prototype.built_in_share = False, 0.0
+    return network
+
+
 def levels_asked(network, images):
     asked = []
     with torch.no_grad(), network.encoder.register_forward_hook(lambda _, __, levels: asked.append(len(levels))):
@@ -30,7 +37,7 @@ def levels_asked(network, images):
 @torch.no_grad()
 def test_it_gives_the_whole_encoders_masks_from_half_of_it(network, skin):
     assert levels_asked(network, skin[:1]) == [2]
-    whole = network.decode(network.encoder(skin), skin, network.prototype).logits
+    whole = undistilled(network)(skin)
     assert min(map(dice, network(skin) > 0, whole > 0)) > 0.96
 
 
@@ -55,41 +62,53 @@ def test_it_still_answers_for_the_built_in_share_of_a_support(network, samples, 
     load_support(taught, [(samples / "a.png", samples / "a_mask.png")]).save(tmp_path / "skin.fss")
     load_support(loaded, tmp_path / "skin.fss")
     assert taught.prototype.built_in_share == loaded.prototype.built_in_share == pytest.approx(200 / 201)
-    amended, without = taught(skin), taught.decode(taught.encoder(skin), skin, taught.prototype).logits
+    amended, without = taught(skin), undistilled(taught)(skin)
     assert (loaded(skin) - amended).abs().mean() < 0.01 < 0.1 < (without - amended).abs().mean()
 
 
 @torch.no_grad()
 def test_with_all_the_share_it_answers_as_it_does_alone(network, skin):
-    whole = copy.deepcopy(network.prototype)
-    whole.built_in_share = 1.0
-    amended = network.decode(network.encoder(skin), skin, whole, network.shortcut).logits
-    torch.testing.assert_close(amended, network(skin), atol=1e-2, rtol=1e-3)
+    whole = undistilled(network)
+    whole.prototype.built_in_share = 1.0
+    torch.testing.assert_close(whole(skin), network(skin), atol=1e-2, rtol=1e-3)
+
+
+def of_release_0_3(network):
+    """Users keep such files. These are their keys, which may never change."""
+    solved = ["readout", "offset", "context", "centre", "whitening", "single_object"]
+    sums = [f"sum_{name}" for name in ("weight", "x", "y", "xy", "present", "single", "xx", "channels")]
+    prototype = {f"prototype.{name}": network.prototype.get_buffer(name).clone() for name in solved + sums}
+    return network.decoder.state_dict(prefix="decoder.") | prototype | network.distilled.state_dict(prefix="shortcut.")
 
 
 @torch.no_grad()
-def test_weights_from_before_the_shortcut_give_the_logits_that_they_gave(network, skin):
-    weights = torch.load(bundle_root() / "models/model.pt")
-    expected = network.decode(network.encoder(skin[:1]), skin[:1], network.prototype).logits
-    loaded = copy.deepcopy(network), FewShotSegNet().eval()
+def test_weights_of_release_0_3_use_the_head_only_for_its_own_prototype(network, skin):
+    weights, loaded = of_release_0_3(network), AcceleratedSegNet().eval()
+    loaded.load_state_dict(weights)
+    assert loaded.prototype.distilled and torch.equal(loaded(skin[:1]), network(skin[:1]))
+    weights["prototype.offset"] += 0.1
+    loaded.load_state_dict(weights)
+    assert not loaded.prototype.distilled
+
+
+@torch.no_grad()
+def test_weights_from_before_the_head_give_the_logits_that_they_gave(network, skin):
+    weights = {name: each for name, each in of_release_0_3(network).items() if not name.startswith("shortcut.")}
+    loaded = copy.deepcopy(network), AcceleratedSegNet().eval()
     for older in loaded:
-        older.load_state_dict({name: each for name, each in weights.items() if not name.startswith("shortcut.")})
-        torch.testing.assert_close(older(skin[:1]), expected)
+        older.load_state_dict(weights)
+        torch.testing.assert_close(older(skin[:1]), undistilled(network)(skin[:1]))
     torch.testing.assert_close(*(older.state_dict() for older in loaded))  # or no run could keep an earlier one's masks
 
 
-def test_a_damaged_shortcut_is_refused():
-    weights = torch.load(bundle_root() / "models/model.pt")
-    del weights["shortcut.embed.weight"]
-    with pytest.raises(RuntimeError, match=r"shortcut\.embed\.weight"):
+def test_a_damaged_head_is_refused(network):
+    weights = network.state_dict()
+    del weights["distilled.embed.weight"]
+    with pytest.raises(RuntimeError, match=r"distilled\.embed\.weight"):
         FewShotSegNet().load_state_dict(weights)
-
-
-def test_a_new_shortcut_serves_no_prototype(network):
-    assert not any(map(FewShotSegNet().shortcut.serves, (network.prototype, Prototype())))
 
 
 @pytest.mark.parametrize("fast", [False, True])
 def test_the_first_levels_do_not_depend_on_how_many_are_asked_for(skin, fast):
-    encoder = PyramidEncoder(fast=fast)
+    encoder = accelerate(PyramidEncoder(fast=fast))
     torch.testing.assert_close(encoder(skin[:1], 2), encoder(skin[:1])[:2])

@@ -1,0 +1,2 @@
+from .encoder import accelerate as accelerate
+from .segnet import AcceleratedSegNet as AcceleratedSegNet
