@@ -10,7 +10,7 @@ from scipy.cluster.vq import kmeans2
 from skimage.color import rgb2lab
 from skimage.filters import threshold_otsu
 
-from monai_fss.data.reading import scan_from_array
+from monai_fss.io.images.reading import scan_from_array
 from monai_fss.networks.components import main_component
 from monai_fss.networks.spectral import WORKING_SIZE, field_of_view
 from monai_fss.transforms.restore import restore_mask

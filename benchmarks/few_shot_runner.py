@@ -17,10 +17,6 @@ import torch
 
 from benchmarks.common import argument_parser
 from monai_fss.acceleration.encoder import AcceleratedEncoder
-from monai_fss.data.masks import read_mask
-from monai_fss.data.pairing import pair_masks
-from monai_fss.data.reading import Scan, read_image
-from monai_fss.data.sources import find_images
 from monai_fss.inference.bundle import default_device
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.inference.presets import PRESETS

@@ -20,7 +20,7 @@ def slices_alone(runner: Runner, case: Case) -> np.ndarray:
     """Segment each slice as if it were a picture."""
     slices = runner.pipeline.predict([{"image": image} for image in case.item["image"].unbind(3)])
     logits = torch.stack([item["pred"] for item in slices], 3)
-    return runner.pipeline.finish({**case.item, "pred": logits, "likeness": 1.0}).slices
+    return runner.pipeline.finish({**slices[0], **case.item, "pred": logits}).slices
 
 
 def drawn_on(case: Case, slices: Sequence[int]) -> Case:

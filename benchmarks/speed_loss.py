@@ -11,6 +11,10 @@ from benchmarks.common import argument_parser, print_table
 from benchmarks.few_shot_runner import RememberingEncoder, dsc
 from monai_fss import Segmenter
 from monai_fss.inference.bundle import load_network
+from monai_fss.io.folders.pairing import pair_masks
+from monai_fss.io.folders.sources import Source, find_images
+from monai_fss.io.images.reading import read_image
+from monai_fss.io.masks.reading import read_mask
 
 # Each set's images, masks and number of supports; with none, the built-in prototype serves.
 SETS = {

@@ -19,7 +19,7 @@ UNLIKE_BELOW = 0.5
 INTERCEPT, SLOPE = -0.82, 1.07
 RIVALS = 4
 
-# The other two cuts of the logits, as shares of their mean inside and outside the mask: no scale is assumed of them.
+# The other two thresholds, as shares of the mean logit inside and outside the mask, so that no scale is assumed.
 STRICTER, LOOSER = 0.5, 0.4
 # Distances from the outline, as shares of the image's side: where colours are compared, and how far it may move.
 RIM, REACH = 0.02, 0.09
@@ -60,7 +60,7 @@ def assess(
 
 
 def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
-    """(labels found, 4): the logit of the mask's DSC with a stricter cut, a looser one, colour's, and its soft self.
+    """(labels found, 4): the logit of the mask's DSC with a stricter, a looser, a colour-drawn and a soft mask.
 
     The arguments are those of `assess`. A volume is judged on evenly spread slices of those that hold an object.
     """
@@ -75,7 +75,7 @@ def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: 
     colours = np.array([_resized(pixels[index], size, Image.Resampling.BOX) for index in shown], np.float32)
 
     dscs = []
-    for plane, value in zip(planes, values, strict=False):  # labels that are named but not yet taught have no plane
+    for plane, value in zip(planes, values, strict=False):  # labels that are named but not yet shown have no plane
         region = small == value if len(values) > 1 else small != 0
         if region.all():  # It fills the image, so no edge speaks for it.
             dscs.append([0.0] * RIVALS)

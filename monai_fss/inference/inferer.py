@@ -5,7 +5,9 @@ from typing import Any
 import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer
+from monai.transforms.utils import scale_affine
 from torch import Tensor
+from torch.nn import functional as F
 
 from monai_fss.errors import one_of
 from monai_fss.inference.presets import PRESETS
@@ -28,28 +30,43 @@ class FewShotInferer(Inferer):
 
     Args:
         preset: ``"default"`` or ``"accurate"``.
+        full_size: answer at the size of the input. Otherwise at the network's own, 112 x 112, which is quicker.
     """
 
-    def __init__(self, preset: str = "default") -> None:
+    def __init__(self, preset: str = "default", full_size: bool = True) -> None:
         super().__init__()
-        self.preset = one_of("preset", preset, PRESETS)
+        self.preset, self.full_size = one_of("preset", preset, PRESETS), full_size
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: FewShotSegNet, *args: Any, **kwargs: Any) -> MetaTensor:  # type: ignore[override]
-        """Map (B, C, S, S) to (B, L, s, s) logits, or (B, C, S, S, D) to (B, L, s, s, D).
+        """Map (B, C, H, W) to (B, L, H, W) logits, or (B, C, H, W, D) to (B, L, H, W, D).
 
-        The result's ``meta["likeness"]``, (B,), says how like the supports each input is.
+        The result keeps the metadata of ``inputs``. It adds ``likeness``, (B,), which says how like the supports each
+        input is, and the prototype's ``single_object`` and ``label_values``, (B, L), for the post-processing.
         """
-        inputs = inputs.as_subclass(Tensor)
-        if inputs.ndim == 5:
-            each = zip(*(self._volume(volume, network) for volume in inputs), strict=True)
+        images = inputs.as_subclass(Tensor)
+        if images.ndim == 5:
+            each = zip(*(self._volume(volume, network) for volume in images), strict=True)
             logits, likeness = (parts[0][None] if len(parts) == 1 else torch.stack(parts) for parts in each)  # no copy
         else:
-            logits, likeness = PRESETS[self.preset].predict(network, inputs)
-        return MetaTensor(logits, meta={"likeness": likeness})
+            logits, likeness = PRESETS[self.preset].predict(network, images)
+        if self.full_size:
+            logits = F.interpolate(logits, images.shape[2:], mode="bilinear" if images.ndim == 4 else "trilinear")
+        answer = MetaTensor(logits, torch.eye(4).repeat(len(logits), 1, 1))
+        answer.is_batch = True
+        if isinstance(inputs, MetaTensor):
+            answer.copy_meta_from(inputs)
+        scale = scale_affine((*images.shape[2:4], 1), (*logits.shape[2:4], 1))
+        answer.meta.update(
+            affine=torch.from_numpy(answer.affine.cpu().numpy() @ scale),
+            likeness=likeness,
+            single_object=network.prototype.single_object.cpu().expand(len(logits), -1),
+            label_values=torch.tensor(network.prototype.values).expand(len(logits), -1),
+        )
+        return answer
 
     def _volume(self, volume: Tensor, network: FewShotSegNet) -> Prediction:
-        slices = volume.permute(3, 0, 1, 2)  # (D, C, S, S)
+        slices = volume.permute(3, 0, 1, 2)  # (D, C, H, W)
         logits, likeness = self._slices(slices, network)
         greys = to_greys(slices, logits.shape[-1])
         smooth_across_slices(logits, greys)

@@ -4,10 +4,12 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from monai.data import MetaTensor
 from monai.inferers import Inferer
 from monai.transforms import Transform
 
@@ -16,9 +18,12 @@ from monai_fss.errors import unwrapped_errors
 from monai_fss.inference.bundle import build, open_bundle
 from monai_fss.inference.confidence import assess
 from monai_fss.inference.support import SupportSet
+from monai_fss.io.geometry import Geometry
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.weights import weights_digest
+from monai_fss.transforms.dictionary import geometry_of
 from monai_fss.transforms.loading import to_pixels
+from monai_fss.transforms.restore import clean_up, restore_probabilities
 
 Item = dict[str, Any]
 
@@ -28,25 +33,39 @@ class Result:
     """One image's mask, and how far to trust it.
 
     Attributes:
-        slices: (D, H, W) label values, upright and in the order that they are displayed; D is 1 for a picture.
+        voxels: (X, Y, Z) label values, as the post-processing gave them. `mask` and `slices` are views of these.
         confidence: an estimate of the mask's DSC, in [0, 1].
         message: why a person should review the mask, or "".
         unlike: whether the image is unlike the support.
         logits: (L, s, s) or (L, s, s, D), before post-processing.
+        single_object: for each label, whether it is cleaned up as one object.
         geometry: the image's size, spacing and place.
     """
 
-    slices: np.ndarray = field(repr=False)
+    voxels: np.ndarray = field(repr=False)
     confidence: float
     message: str
     unlike: bool
     logits: torch.Tensor = field(repr=False)
+    single_object: Sequence[bool] = field(repr=False)
     geometry: Geometry = field(repr=False)
 
     @property
     def mask(self) -> np.ndarray:
-        """Label values, 0 for background: (H, W) for a picture, and in the file's own voxel order for a volume."""
-        return self.geometry.to_source(self.slices) if self.geometry.is_volume else self.slices[0]
+        """Label values, 0 for background: (H, W) for a picture, and with the file's or tensor's own axes otherwise."""
+        return self.geometry.as_given(self.voxels)
+
+    @property
+    def slices(self) -> np.ndarray:
+        """(D, H, W) label values, upright and in the order that they are displayed; D is 1 for a picture."""
+        return self.geometry.from_source(self.voxels)
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """(labels, *mask.shape) float32: each label against the rest, after the clean-up. Computed when first read."""
+        geometry = self.geometry
+        upright = restore_probabilities(clean_up(self.logits, self.single_object), geometry.shape)
+        return np.stack([geometry.as_given(geometry.to_source(label)) for label in upright])
 
     @property
     def status(self) -> Literal["ok", "review"]:
@@ -81,13 +100,13 @@ class Pipeline:
         return self.finish(self.predict([self.load(image)])[0])
 
     def load(self, image: Any) -> Item:
-        """Turn a path, ``Source``, ``Scan`` or array into an ``image``, (C, S, S[, D]), and its ``geometry``."""
+        """Turn what `LoadScand` takes into an ``image``, (C, S, S[, D]), and its ``geometry``."""
         with unwrapped_errors():
-            return self.preprocessing({"image": image})
+            return with_geometry(self.preprocessing({"image": image}))
 
     @torch.no_grad()
     def predict(self, items: Sequence[Item]) -> list[Item]:
-        """Add logits, as ``pred``, and ``likeness`` to each item. Pictures share a batch; a volume is its own."""
+        """Add logits, as ``pred``, and what the inferer notes of them. Pictures share a batch; a volume is its own."""
         predicted = [dict(item) for item in items]
         pictures = [item for item in predicted if item["image"].ndim == 3]
         volumes = [[item] for item in predicted if item["image"].ndim == 4]
@@ -95,24 +114,25 @@ class Pipeline:
             # Grey broadcasts beside colour. In torch this would leave OpenMP threads spinning on the network's cores.
             images = torch.from_numpy(np.stack(np.broadcast_arrays(*(np.asarray(item["image"]) for item in batch))))
             logits = self.inferer(images.to(self.device), self.network)
-            likenesses = logits.meta["likeness"].tolist()
-            for item, pred, likeness in zip(batch, logits.as_tensor().float().cpu(), likenesses, strict=True):
-                item.update(pred=pred, likeness=likeness)
+            noted = (logits.meta[name].tolist() for name in ("likeness", "single_object"))
+            for item, pred, likeness, flags in zip(batch, logits.as_tensor().float().cpu(), *noted, strict=True):
+                item.update(pred=pred, likeness=likeness, single_object=flags)
         return predicted
 
     def finish(self, item: Item) -> Result:
         """Turn a predicted item into a mask on its source."""
+        logits, flags, geometry = item["pred"], item["single_object"], item["geometry"]
         with unwrapped_errors():
-            restored = self.postprocessing(item)["pred"]
-        geometry = item["geometry"]
-        slices = geometry.from_source(np.asarray(restored)[0])
-        assessment = assess(item["pred"], item["likeness"], to_pixels(item["image"]), slices, list(self.support.labels))
+            restored = self.postprocessing({**item, "pred": MetaTensor(logits, meta={"single_object": flags})})
+        voxels, values = np.asarray(restored["pred"])[0], list(self.support.labels)
+        assessment = assess(logits, item["likeness"], to_pixels(item["image"]), geometry.from_source(voxels), values)
         return Result(
-            slices=slices,
+            voxels=voxels,
             confidence=assessment.confidence,
             message=assessment.reason or "",
             unlike=assessment.unlike,
-            logits=item["pred"],
+            logits=logits,
+            single_object=flags,
             geometry=geometry,
         )
 
@@ -129,6 +149,11 @@ class Pipeline:
             _settings([self.preprocessing, self.inferer, self.postprocessing]),
         ]
         return hashlib.sha256(json.dumps(settings).encode()).hexdigest()
+
+
+def with_geometry(item: Item) -> Item:
+    """Add its source's ``geometry`` to what the preprocessing gave."""
+    return {**item, "geometry": geometry_of(item["image"])}
 
 
 def _settings(value: Any) -> Any:

@@ -15,6 +15,8 @@ from torch import Tensor
 
 from monai_fss.errors import InputError
 from monai_fss.inference.support_sums import LabelledSums
+from monai_fss.io.atomic import atomic_write
+from monai_fss.io.formats import format_by_content
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.weights import nest, unnest
 

@@ -28,7 +28,7 @@ class Segmenter:
     """Segments images with the bundle's pipeline.
 
     Args:
-        support: a support folder, a saved prototype, or ``(image, mask or None)`` pairs of paths or arrays.
+        support: a support folder, a saved prototype, or ``(image, mask or None)`` pairs of paths, arrays or tensors.
             By default, the built-in dermoscopy prototype.
         labels: the mask values to segment and their names, as ``{255: "nucleus"}`` or ``"255=nucleus"``.
         preset: ``"default"`` or ``"accurate"``.
@@ -74,8 +74,8 @@ class Segmenter:
         """The supports in use. After ``add`` or ``remove``, call its ``apply``."""
         return self.pipeline.support
 
-    def __call__(self, image: str | Path | np.ndarray) -> Result:
-        """Segment a file, a DICOM series' folder, or an (H, W) or (H, W, 3) array.
+    def __call__(self, image: str | Path | np.ndarray | torch.Tensor) -> Result:
+        """Segment a file, a DICOM series' folder, an array, or a channel-first ``MetaTensor``, in 2D or 3D.
 
         With ``output``, a file's mask is also saved under ``output/masks``. If a person has corrected the one there,
         that stays and is the result, with a confidence of NaN.
@@ -96,7 +96,8 @@ class Segmenter:
             row, slices = correction
             notes = [f"{image}: {row['message']}"]
             message = row["message"] if row["status"] == "review" else ""
-            result = replace(result, slices=slices, confidence=math.nan, message=message, unlike=False)
+            voxels = result.geometry.to_source(slices)
+            result = replace(result, voxels=voxels, confidence=math.nan, message=message, unlike=False)
         else:
             notes = [f"{image}: {UNASKED_SEG}"] * folder.count_unasked_segs([folder.save(task, item, result)])
         for line in notes + backup_notes(self._ledger.backups):

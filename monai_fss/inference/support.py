@@ -38,6 +38,8 @@ from monai_fss.inference.support_notes import describe, some_of
 from monai_fss.inference.support_sample import Sample, make_sample
 from monai_fss.inference.support_state import SupportState
 from monai_fss.inference.support_sums import LabelledSums
+from monai_fss.io.images.reading import Scan
+from monai_fss.io.ledger import file_digest
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.weights import weights_digest

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from monai.utils import convert_to_numpy
 
 from monai_fss.errors import InputError
 from monai_fss.inference.support_boxes import read_boxes
@@ -99,7 +101,7 @@ def load_sample(
                 raise InputError("much of its mask is marked to be ignored, which a support would take for background")
             mask[mask == VOID_VALUE] = 0
     elif mask is not None:
-        mask = _array_mask(np.asarray(mask), scan)
+        mask = _array_mask(convert_to_numpy(mask), scan)
     sample = make_sample(scan, mask, boxes)
     if sample.masks is not None and _looks_inverted(sample.masks):
         note = "its object holds nearly all of the border; if the mask is black on white, invert it"
@@ -127,20 +129,26 @@ def _mask_at(path: Path | Source, image: Any) -> Source:
 
 
 def _array_mask(mask: np.ndarray, scan: Scan) -> np.ndarray:
-    """A volume's is in the file's own voxel order, as `Result.mask` gives it."""
+    """It has the axes of `Result.mask`, perhaps after one for a channel."""
+    geometry, mask = scan.geometry, np.asarray(mask)
+    if mask.ndim == 3 + geometry.is_volume and len(mask) == 1 and mask.shape[-1] > 4 * (not geometry.is_volume):
+        mask = mask[0]
+    mask = mask.swapaxes(0, 1) if geometry.columns_first and mask.ndim > 1 else mask
     if mask.dtype.kind not in "biuf" or mask.ndim not in (2, 3) or not mask.size:
         raise InputError(f"a mask must be a path or an array of numbers, not {mask.dtype} {mask.shape}")
     mask = mask.astype(np.uint8) if mask.dtype == bool else mask
     with naming("the mask"):
-        if not scan.geometry.is_volume or mask.ndim == 2:
+        if not geometry.is_volume or mask.ndim == 2:
             return label_values(np.atleast_3d(mask)[None])
-        return label_values(scan.geometry.from_source(mask)[..., None])
+        return label_values(geometry.from_source(mask)[..., None])
 
 
 def _detached(part: Any) -> Any:
     """A support is read again when it is removed, so it must not follow a later change of folder or of an array."""
     if isinstance(part, str | os.PathLike):
         return Path(part).expanduser().absolute()
+    if isinstance(part, torch.Tensor):
+        return part.clone()
     return part.copy() if isinstance(part, np.ndarray) else part
 
 

@@ -40,6 +40,7 @@ class Geometry:
         follows_itk: false for a NIfTI file that ITK did not write, whose writer probably read headers as nibabel does.
         says_upright: whether a mask's file says that it needs no rotation, whatever its photograph's EXIF orientation.
         file: the picture or NIfTI file that was read.
+        columns_first: whether a picture came as a (W, H) tensor, as MONAI's own readers give it.
     """
 
     stored_shape: tuple[int, int, int]
@@ -57,6 +58,7 @@ class Geometry:
     follows_itk: bool = field(default=True, repr=False)
     says_upright: bool = field(default=False, repr=False)
     file: Path | None = field(default=None, repr=False)
+    columns_first: bool = field(default=False, repr=False)
     slice_heights: tuple[float, ...] = field(default=(), repr=False)
     itk_spacing: tuple[float, float] | None = field(default=None, repr=False)
 
@@ -122,6 +124,12 @@ class Geometry:
         """View upright slices (D, H, W) as nibabel and MONAI index the file: (columns, rows, frames)."""
         order, flipped = self._view
         return np.flip(slices, flipped).transpose(np.argsort(order)).T
+
+    def as_given(self, voxels: np.ndarray) -> np.ndarray:
+        """View what `to_source` gives with the axes of the image as its user has it, which for a picture are two."""
+        if self.is_volume:
+            return voxels
+        return voxels[..., 0] if self.columns_first else voxels[..., 0].T
 
     def from_source(self, voxels: np.ndarray) -> np.ndarray:
         """Undo `to_source`."""

@@ -16,7 +16,7 @@ from monai_fss.io.images.reading import read_geometry, read_image, read_values
 from monai_fss.io.masks.reading import read_mask_with_geometry
 from monai_fss.io.masks.writing import write_mask
 
-_FILES_KEY = "source_files"
+FILES_KEY = "source_files"
 
 
 class ScanReader(ImageReader):
@@ -61,7 +61,7 @@ class ScanReader(ImageReader):
             MetaKeys.SPACE: SpaceKeys.RAS,
             MetaKeys.SPATIAL_SHAPE: np.array(array.shape[:-1]),
             MetaKeys.ORIGINAL_CHANNEL_DIM: -1,
-            _FILES_KEY: "\0".join(map(str, source.files)),  # One string, so that series of any length can be collated.
+            FILES_KEY: "\0".join(map(str, source.files)),  # One string, so that series of any length can be collated.
         }
 
     def _decode(self, source: Source) -> tuple[np.ndarray, Geometry]:
@@ -116,9 +116,9 @@ class MaskWriter(ImageWriter):
         self.slices = np.moveaxis(np.atleast_3d(array), 2, 0)
 
     def set_metadata(self, meta_dict: Mapping | None, **options: Any) -> None:
-        if not meta_dict or _FILES_KEY not in meta_dict:
+        if not meta_dict or FILES_KEY not in meta_dict:
             raise InputError("the mask has no metadata from ScanReader, so its source is unknown")
-        self.geometry = read_geometry(_source(tuple(map(Path, meta_dict[_FILES_KEY].split("\0")))))
+        self.geometry = read_geometry(_source(tuple(map(Path, meta_dict[FILES_KEY].split("\0")))))
         now, at_first = (convert_to_numpy(meta_dict[key]) for key in (MetaKeys.AFFINE, MetaKeys.ORIGINAL_AFFINE))
         if not np.allclose(now, at_first, atol=1e-3):
             raise InputError("the mask is still flipped, cropped or resampled: undo that first, with Invertd")

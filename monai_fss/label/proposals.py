@@ -40,7 +40,7 @@ def corrected(pipeline: Pipeline, proposal: Proposal, prompts: Prompts, value: i
     Without ``value``, the label is the one that the prompts point at.
     """
     values, item = list(pipeline.support.labels), proposal.item
-    logits = clean_up(item["pred"], pipeline.network.prototype.single_object.cpu())
+    logits = clean_up(item["pred"], item["single_object"])
     planes = np.full((len(values), item["geometry"].shape[0], *logits.shape[1:3]), -CUT_LOGIT, np.float32)
     planes[: len(logits)] = logits[:, None] if logits.ndim == 3 else np.moveaxis(logits, -1, 1)
     geometry = item["geometry"]

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from monai_fss.errors import InputError, causes, one_line, printable, unwrapped_errors
 from monai_fss.inference.inferer import default_batch_size
-from monai_fss.inference.pipeline import Item, Pipeline
+from monai_fss.inference.pipeline import Item, Pipeline, with_geometry
 from monai_fss.io.ledger import Ledger
 from monai_fss.run.options import as_count
 from monai_fss.run.processes import Processes, is_first_process, usable_cores
@@ -148,7 +148,7 @@ class FolderEvaluator(Evaluator):
         task = self._tasks[index]
         if row := self._folder.finished_row(task):
             return row
-        item = {**self.dataset[index], "index": index}
+        item = {**with_geometry(self.dataset[index]), "index": index}
         correction = self._folder.keep_correction(task, item)
         return correction[0] if correction else item
 

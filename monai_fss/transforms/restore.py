@@ -53,6 +53,16 @@ def restore_mask(logits: ArrayLike, shape: Sequence[int], values: Sequence[int] 
     return mask
 
 
+def restore_probabilities(logits: ArrayLike, shape: Sequence[int]) -> np.ndarray:
+    """Return the (L, D, H, W) probabilities that `restore_mask` takes the same logits for."""
+    whole = slice(0, shape[1]), slice(0, shape[2]), shape[1:]
+    slices = _slices(np.asarray(logits, dtype=np.float32))
+    probabilities = np.empty((slices.shape[1], *shape), np.float32)
+    for index, label in np.ndindex(slices.shape[:2]):
+        expit(_enlarge(slices[index, label], *whole), out=probabilities[label, index])
+    return probabilities
+
+
 def _slices(logits: np.ndarray) -> np.ndarray:
     """View logits as (D, L, h, w)."""
     return logits[None] if logits.ndim == 3 else np.moveaxis(logits, -1, 0)

@@ -10,7 +10,6 @@ from monai.transforms import MapTransform, Transform
 from monai.utils import TransformBackends, convert_to_dst_type, convert_to_numpy
 
 from monai_fss.acceleration.encoder import accelerate
-from monai_fss.data.reading import scan_from_array
 from monai_fss.errors import InputError
 from monai_fss.io.images.reading import scan_from_array
 from monai_fss.networks.encoder import PyramidEncoder

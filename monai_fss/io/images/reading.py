@@ -42,7 +42,7 @@ def read_image(source: Source | PathLike, size: int | None = None) -> Scan:
     """
     source = as_source(source)
     with naming(source):
-        return _to_scan(read_frames(source, size), size)
+        return to_scan(read_frames(source, size), size)
 
 
 def scan_from_array(array: np.ndarray, size: int | None = None) -> Scan:
@@ -53,7 +53,7 @@ def scan_from_array(array: np.ndarray, size: int | None = None) -> Scan:
     with naming("the array"):
         shape = (1, array.shape[0], array.shape[1])
         check_size(*shape)
-        return _to_scan(Frames(np.atleast_3d(array)[None], Geometry(shape)), size)
+        return to_scan(Frames(np.atleast_3d(array)[None], Geometry(shape)), size)
 
 
 def read_values(source: Source | PathLike) -> tuple[np.ndarray, Geometry]:
@@ -101,7 +101,8 @@ def read_frames(source: Source, size: int | None = None) -> Frames:
     return {Format.NIFTI: read_nifti, Format.NRRD: read_nrrd, Format.METAIMAGE: read_metaimage}[format](source.files[0])
 
 
-def _to_scan(frames: Frames, size: int | None) -> Scan:
+def to_scan(frames: Frames, size: int | None) -> Scan:
+    """Scale decoded frames for display, turn them upright and squash them. Call it inside `naming`."""
     frames = replace(frames, values=_without_alpha(frames.values))
     check_size(*frames.geometry.shape)  # A DICOM series too may be cut across its stored slices.
     check_resized(frames.geometry.shape[0], size or 1, frames.values.shape[-1])
