@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from benchmarks.common import print_table
 from benchmarks.few_shot_runner import FIVE_SETS, Case, Runner, dsc, each, few_shot_parser
-from monai_fss.training.finetune import finetune
+from monai_fss.support.finetune import finetune
 
 Rows = list[list[object]]
 SHOTS = 5

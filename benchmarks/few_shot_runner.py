@@ -20,7 +20,6 @@ from monai_fss.acceleration.encoder import AcceleratedEncoder
 from monai_fss.inference.bundle import default_device
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.inference.presets import PRESETS
-from monai_fss.inference.support import SupportSet
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.images.reading import Scan, read_image
@@ -28,6 +27,7 @@ from monai_fss.io.masks.reading import read_mask
 from monai_fss.metrics.overlap import compute_dsc
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.views import SUPPORT_SIZE
+from monai_fss.support.support_set import SupportSet
 
 FIVE_SETS = {
     "ISIC validation": "isic2017/validation",

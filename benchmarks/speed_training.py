@@ -11,9 +11,9 @@ from monai.bundle import ConfigWorkflow
 
 from benchmarks.common import argument_parser, print_table, yardstick
 from monai_fss.inference.bundle import bundle_root, load_network
-from monai_fss.inference.support import load_support
+from monai_fss.support.finetune import finetune
+from monai_fss.support.support_set import load_support
 from monai_fss.training import shortcut
-from monai_fss.training.finetune import finetune
 
 IMAGES, CLASSES, STEPS, SUPPORTS = 64, 8, 40, 12
 

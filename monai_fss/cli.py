@@ -44,11 +44,13 @@ def _segment(images: Path, **keys: Any) -> None:
     build(bundle, "finalize")
 
 
-def _fit(**options: Any) -> None:
+def _fit(encoder_weights: str | None = None, device: str | None = None, **options: Any) -> None:
     """Save a support's prototype, to give to --support."""
-    from monai_fss.training.fit import fit
+    from monai_fss.inference.bundle import load_network
+    from monai_fss.support.fit import fit
 
-    for line in [*fit(**options).notes, f"Prototype: {options['output']}"]:
+    notes = fit(load_network(encoder_weights, device), **options).notes
+    for line in [*notes, f"Prototype: {options['output']}"]:
         print(printable(line))
 
 

@@ -23,6 +23,7 @@ LAYERS = [
     "metrics",
     "transforms",
     "handlers",
+    "support",
     "report",
     "inference",
     "run",

@@ -1,12 +1,12 @@
 from .bundle import bundle_root as bundle_root
 from .bundle import load_network as load_network
+from .exports import Box as Box
 from .exports import FolderEvaluator as FolderEvaluator
 from .exports import Summary as Summary
+from .exports import SupportSet as SupportSet
 from .exports import export_bundle as export_bundle
+from .exports import load_support as load_support
 from .inferer import FewShotInferer as FewShotInferer
 from .pipeline import Pipeline as Pipeline
 from .pipeline import Result as Result
 from .segmenter import Segmenter as Segmenter
-from .support import SupportSet as SupportSet
-from .support import load_support as load_support
-from .support_sample import Box as Box

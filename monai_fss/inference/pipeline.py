@@ -17,10 +17,10 @@ from monai_fss.cache import software_digest
 from monai_fss.errors import unwrapped_errors
 from monai_fss.inference.bundle import build, open_bundle
 from monai_fss.inference.confidence import assess
-from monai_fss.inference.support import SupportSet
 from monai_fss.io.geometry import Geometry
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.weights import weights_digest
+from monai_fss.support.support_set import SupportSet
 from monai_fss.transforms.dictionary import geometry_of
 from monai_fss.transforms.loading import to_pixels
 from monai_fss.transforms.restore import clean_up, restore_probabilities

@@ -13,13 +13,13 @@ import torch
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.bundle import build, open_bundle
 from monai_fss.inference.pipeline import Pipeline, Result
-from monai_fss.inference.support import SupportSet
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.ledger import Ledger, backup_notes
 from monai_fss.run.earlier_masks import MaskIndex
 from monai_fss.run.options import as_format
 from monai_fss.run.results import ResultFolder
 from monai_fss.run.summary import UNASKED_SEG, Summary
+from monai_fss.support.support_set import SupportSet
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_fss.inference.volume_shape import SHAPE_GRID, blur, centres, place
+from monai_fss.inference.volume_shape import blur, centres, place
 from monai_fss.networks.blocks import resize
+from monai_fss.networks.sums import SHAPE_GRID
 
 NEIGHBOUR_WEIGHT = 0.6
 MOST_SMOOTHING = 3.0  # in logits

@@ -8,7 +8,6 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional as F
 
-SHAPE_GRID = 32
 FIT_GRID = 20
 FIT_STEPS = 20
 STIFFNESS = 0.7  # the cost of stretching or turning the shape, against its cosine with the evidence

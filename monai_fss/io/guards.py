@@ -14,6 +14,8 @@ MAX_PIXELS = 160_000_000
 MAX_VOXELS = 2**31
 """The most voxels in a volume: 8,192 slices of 512 x 512."""
 MAX_SLICES = 20_000
+MAX_LABELS = 32
+"""The most labels that are segmented at once: as many as the teeth."""
 
 
 class UnusableError(Exception):

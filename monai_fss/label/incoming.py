@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_notes import some_of
 from monai_fss.io.formats import Format, format_by_name
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.pictures import rotate_upright
@@ -16,6 +15,7 @@ from monai_fss.io.images.reading import read_geometry
 from monai_fss.io.masks.reading import read_named_mask
 from monai_fss.label.clicks import Prompts
 from monai_fss.label.grid import Grid, as_offered
+from monai_fss.support.notes import some_of
 
 MOST_CLICKS = 500
 

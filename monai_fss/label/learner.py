@@ -9,10 +9,6 @@ from pathlib import Path, PurePosixPath
 
 from monai_fss.errors import InputError, one_line
 from monai_fss.inference.pipeline import Pipeline
-from monai_fss.inference.prototype_file import read_tensors, write_tensors
-from monai_fss.inference.support import Support, SupportSet, load_support
-from monai_fss.inference.support_labels import OBJECT, Labels, parse_labels
-from monai_fss.inference.support_sample import Sample, make_sample
 from monai_fss.io.formats import stem
 from monai_fss.io.images.reading import read_image
 from monai_fss.io.ledger import file_digest
@@ -23,7 +19,11 @@ from monai_fss.label.store import LabelStore
 from monai_fss.label.ties import stamp
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.views import SUPPORT_SIZE
-from monai_fss.training.finetune import Tuning, finetune
+from monai_fss.support.finetune import Tuning, finetune
+from monai_fss.support.labels import OBJECT, Labels, parse_labels
+from monai_fss.support.prototype_file import read_tensors, write_tensors
+from monai_fss.support.support import Support, make_support
+from monai_fss.support.support_set import Supports, SupportSet, load_support
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Learner:
         self,
         store: LabelStore,
         network: FewShotSegNet,
-        support: Support = None,
+        support: Supports = None,
         labels: Labels = None,
         preset: str = "default",
     ) -> None:
@@ -130,7 +130,7 @@ class Learner:
         except (OSError, InputError):
             return None
 
-    def _load(self, key: str) -> Sample:
+    def _load(self, key: str) -> Support:
         """A label is read again to subtract it, by which time the store has set it aside or its image has moved."""
         store, (name, digest, image, *_) = self.store, json.loads(key)
         label = next(store.replaced_path(name, digest).glob("[!.]*"), None)
@@ -141,11 +141,11 @@ class Learner:
             raise InputError("the image or its label has changed or gone")
         scan = read_image(self.store.sources[name], SUPPORT_SIZE)
         if stem(label.name) == PurePosixPath(name).name:  # as the store names them
-            sample = make_sample(scan, read_mask(label, as_offered(scan.geometry)))
-            if set(sample.values) <= set(self.labels):
-                return sample
+            support = make_support(scan, read_mask(label, as_offered(scan.geometry)))
+            if set(support.values) <= set(self.labels):
+                return support
         mask = read_label(label, Grid.of_view(scan.geometry), self.labels, {})  # another program saved it
-        return make_sample(scan, mask)
+        return make_support(scan, mask)
 
 
 @lru_cache(maxsize=2**16)

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from monai_fss.inference.confidence import UNLIKE_BELOW
 from monai_fss.inference.pipeline import Item, Pipeline, Result
-from monai_fss.inference.support_objects import own_objects
 from monai_fss.label.clicks import Prompts, correct
+from monai_fss.support.masks import spectral_masks
 from monai_fss.transforms.loading import to_pixels
 from monai_fss.transforms.restore import clean_up, restore_mask
 
@@ -58,6 +58,6 @@ def corrected(pipeline: Pipeline, proposal: Proposal, prompts: Prompts, value: i
 
 def _spectral_logits(pipeline: Pipeline, item: Item) -> torch.Tensor:
     slices = torch.from_numpy(to_pixels(item["image"])).permute(0, 3, 1, 2).to(pipeline.device)
-    masks = own_objects(pipeline.network, slices)[0].cpu().float()
+    masks = spectral_masks(pipeline.network, slices)[0].cpu().float()
     logits = CUT_LOGIT * (2 * F.adaptive_avg_pool2d(masks, item["pred"].shape[1:3]) - 1)
     return logits.permute(1, 2, 0)[None] if item["image"].ndim == 4 else logits

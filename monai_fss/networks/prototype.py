@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,18 +83,19 @@ class Prototype(nn.Module):
         if sums.images <= 0:
             raise ValueError("a prototype needs at least one support")
         prototype = cls(sums.channels.tolist(), len(sums.y))
-        solved = _solve(sums)
-        stored = sums.to_tensors() if keep_sums else {}
-        for name, tensor in solved.items():
+        prototype.values = list(sums.values)
+        for name, tensor in _solve(sums).items():
             setattr(prototype, name, tensor)
-        for name, tensor in stored.items():
-            setattr(prototype, f"sum_{name}", tensor.to(sums.x.device, copy=True))
+        for name, tensor in sums.to_tensors().items() if keep_sums else ():
+            if name != "values":
+                prototype.register_buffer(f"sum_{name}", tensor.to(sums.x.device, copy=True))
         return prototype
 
     @property
     def sums(self) -> SupportSums:
         """The sums that this was solved from."""
-        return SupportSums.from_tensors({f.name: self.get_buffer(f"sum_{f.name}") for f in fields(SupportSums)})
+        stored = {name.removeprefix("sum_"): each for name, each in self.named_buffers() if name.startswith("sum_")}
+        return SupportSums.from_tensors({**stored, "values": torch.tensor(self.values)})
 
     def head_inputs(self) -> dict[str, Tensor]:
         """Return, by attribute, all that `head` computes with: the inputs of a graph that serves any prototype."""
@@ -159,6 +159,13 @@ def mean_embedding(tokens: Tensor, channels: int) -> Tensor:
     return F.normalize(tokens[:, :, -channels:].mean(1), dim=1)
 
 
+def _mean_shape(sums: SupportSums) -> Tensor:
+    """The shape of the objects in the support volumes, scaled to a peak of 1."""
+    if sums.shapes is None or (peak := sums.shapes.sum(0).max()) <= 0:
+        return torch.zeros(len(sums.values), 0, 0, 0)
+    return sums.shapes / peak
+
+
 def _solve(sums: SupportSums) -> dict[str, Tensor]:
     count = sums.images
     mean_x, mean_y, mean_xy = sums.x / count, sums.y / count, sums.xy / count
@@ -191,5 +198,6 @@ def _solve(sums: SupportSums) -> dict[str, Tensor]:
         "context": torch.stack(context, 1).clamp(min=0).sqrt().float(),
         "centre": centre,
         "whitening": torch.eye(len(centre), device=centre.device) / math.sqrt(2 - 2 * alike_cosine),
+        "volume_shape": _mean_shape(sums),
         "single_object": (sums.single >= SINGLE_SHARE * sums.present) & (sums.present > 1e-6),
     }

@@ -1,6 +1,9 @@
 """The whole network."""
 
+import functools
+import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -19,6 +22,8 @@ from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, support_views, to_input_size, to_size
 
 GRID = 16  # tokens along the side of a view
+VIEWS_AT_ONCE = 16
+AUGMENTED_SLICES = 12
 
 
 class Prediction(NamedTuple):
@@ -80,18 +85,29 @@ class FewShotSegNet(nn.Module):
         return nn.Sequential(torch.jit.trace(self, example, check_trace=False))  # script takes a trace only as a child
 
     @torch.no_grad()
-    def summarise(self, images: Tensor, masks: Tensor, augment: bool = True) -> SupportSums:
-        """Sum N supports: (N, 1 or 3, S, S) images, best at ``SUPPORT_SIZE``, and (N, L, S, S) masks in [0, 1].
+    def summarise(
+        self, images: Tensor, masks: Tensor, augment: bool = True, values: Sequence[int] | None = None
+    ) -> SupportSums:
+        """Choose the views of N supports or slices, and sum them. Equal supports give equal sums, so they subtract.
 
-        With ``augment``, each is also seen zoomed and turned. Equal supports give equal sums, so one can be taken out.
+        Args:
+            images: (N, 1 or 3, H, W), best at ``SUPPORT_SIZE``.
+            masks: (N, L, H, W) in [0, 1]; or (N, 1, H, W) label values, with ``values`` to name the L labels.
+            augment: also see each zoomed and rotated, unless there are so many that they vary enough by themselves.
         """
-        device = self.prototype.readout.device
-        images, masks = images.to(device), masks.to(device, torch.float32)
+        augment = augment and len(images) <= AUGMENTED_SLICES
+        step = VIEWS_AT_ONCE // 4 if augment else VIEWS_AT_ONCE
+        batches = zip(checked_images(images).split(step), masks.as_subclass(Tensor).split(step), strict=True)
+        sums = functools.reduce(operator.add, (self._sum_batch(*batch, augment, values) for batch in batches))
+        return replace(sums, values=tuple(values)) if values else sums
+
+    def _sum_batch(self, images: Tensor, masks: Tensor, augment: bool, values: Sequence[int] | None) -> SupportSums:
+        images, masks = (part.to(self.prototype.readout.device) for part in (images, masks))
+        masks = (torch.cat([masks == value for value in values], 1) if values else masks).float()
+        images, masks = (to_size(part, max(images.shape[2:])) for part in (unit_rgb(images), masks))
         shapes = (F.adaptive_avg_pool2d(masks, 112) > 0.5).cpu().numpy()
         single = torch.tensor([[is_one_component(label) for label in shape] for shape in shapes])
-        views, targets = (
-            support_views(images, masks) if augment else (to_input_size(unit_rgb(images)), to_input_size(masks))
-        )
+        views, targets = support_views(images, masks) if augment else (to_input_size(images), to_input_size(masks))
         present = torch.from_numpy(shapes.any((2, 3))).sum(0)
         return SupportSums.of_views(self.encode(views), targets, present, single.sum(0), len(images))
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 CELLS = 2  # a token predicts the mask in CELLS x CELLS parts of its patch
+SHAPE_GRID = 32  # G, the side of a volume's shape
+PER_LABEL = {"per_label": True}  # marks a sum whose first axis runs along the labels
+SYMMETRIC = {"symmetric": True}
 OBJECT = 255  # the value of a lone object that nobody gave a value
 
 
@@ -41,21 +46,25 @@ def cell_shares(masks: Tensor, grid: Sequence[int]) -> Tensor:
     return F.pixel_unshuffle(F.adaptive_avg_pool2d(masks.float(), (CELLS * grid[0], CELLS * grid[1])), CELLS)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SupportSums:
     """Sufficient statistics of tokens X and mask shares Y, fixed in size. They add, subtract and scale.
 
-    Each support weighs 1, shared among its tokens. Labels run along the first axis of the fields that have them.
+    Each support weighs 1, shared among its tokens. Labels are matched by value: one that some supports lack is
+    background in all of them. A new sum needs only its line here. If older files lack it, give it the default ``None``,
+    which counts as zero.
     """
 
-    weight: Tensor  # ()
+    values: tuple[int, ...]  # each label's value in a mask
     channels: Tensor  # (4,) of each level; their sum is D
+    weight: Tensor  # ()
     x: Tensor  # (D,)
-    xx: Tensor  # (D, D)
-    y: Tensor  # (L, CELLS ** 2)
-    xy: Tensor  # (L, CELLS ** 2, D)
-    present: Tensor  # (L,) supports that show the label
-    single: Tensor  # (L,) supports where it is one piece with no hole
+    xx: Tensor = field(metadata=SYMMETRIC)  # (D, D)
+    y: Tensor = field(metadata=PER_LABEL)  # (L, CELLS ** 2)
+    xy: Tensor = field(metadata=PER_LABEL)  # (L, CELLS ** 2, D)
+    present: Tensor = field(metadata=PER_LABEL)  # (L,) supports that show the label
+    single: Tensor = field(metadata=PER_LABEL)  # (L,) supports where it is one component with no hole
+    shapes: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, G, G, G) masks of fully labelled volumes
 
     @classmethod
     def of_views(
@@ -66,6 +75,7 @@ class SupportSums:
         y = cell_shares(masks, token_grid(levels)).transpose(0, 1).reshape(masks.shape[1], CELLS**2, len(x))
         share = weight / len(x)
         return cls(
+            values=default_values(len(y)),
             weight=x.new_tensor(weight, dtype=torch.float64),
             channels=torch.tensor([level.shape[1] for level in levels]),
             x=x.sum(0).double() * share,
@@ -81,8 +91,10 @@ class SupportSums:
         """How many supports these sums weigh."""
         return float(self.weight)
 
-    def _additive(self) -> dict[str, Tensor]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "channels"}
+    def _sums(self, kind: Mapping[str, bool] | None = None) -> dict[str, Any]:
+        """The sums that it has, by name: all of them, or those of one kind."""
+        names = [each.name for each in fields(self)[2:] if (kind or {}).items() <= each.metadata.items()]
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     def __add__(self, other: SupportSums) -> SupportSums:
         return self._plus(other, 1)
@@ -91,36 +103,52 @@ class SupportSums:
         return self._plus(other, -1)
 
     def __mul__(self, factor: float) -> SupportSums:
-        return SupportSums(channels=self.channels, **{name: sum_ * factor for name, sum_ in self._additive().items()})
+        return self._with({name: total * factor for name, total in self._sums().items()})
 
     def _plus(self, other: SupportSums, sign: int) -> SupportSums:
-        if self.xy.shape != other.xy.shape:
-            raise ValueError(f"sums of other labels or features: {tuple(self.xy.shape)}, {tuple(other.xy.shape)}")
-        sums = {name: a.add(getattr(other, name).to(a.device), alpha=sign) for name, a in self._additive().items()}
-        return SupportSums(channels=self.channels, **sums)
+        if self.channels.tolist() != other.channels.tolist():
+            raise ValueError(f"sums of other features: {self.channels.tolist()}, {other.channels.tolist()}")
+        values = tuple(dict.fromkeys(self.values + other.values))
+        first = self.select_labels(values)
+        sums = first._sums()
+        for name, term in other.select_labels(values)._sums().items():
+            sums[name] = sums[name].add(term.to(sums[name].device), alpha=sign) if name in sums else sign * term
+        return first._with(sums)
 
-    def select_labels(self, labels: Sequence[int | None]) -> SupportSums:
-        """Reorder the labels. ``None`` stands for one that no support shows."""
-        sums = self._additive()
-        index = [len(self.y) if label is None else label for label in labels]
-        for name in ("y", "xy", "present", "single"):
-            sums[name] = torch.cat([sums[name], sums[name].new_zeros(1, *sums[name].shape[1:])])[index]
-        return SupportSums(channels=self.channels, **sums)
+    def select_labels(self, values: Sequence[int]) -> SupportSums:
+        """Keep the labels with these values, in this order."""
+        if tuple(values) == self.values:
+            return self
+        rows = [self.values.index(value) if value in self.values else -1 for value in values]
+        sums = {name: torch.cat([each, torch.zeros_like(each[:1])]) for name, each in self._sums(PER_LABEL).items()}
+        return replace(self._with({name: each[rows] for name, each in sums.items()}), values=tuple(values))
+
+    def renamed(self, value: int) -> SupportSums:
+        """Give the only label another value."""
+        return replace(self, values=(value,))
+
+    def _with(self, sums: Mapping[str, Any]) -> SupportSums:
+        return replace(self, **sums)
 
     def to_tensors(self) -> dict[str, Tensor]:
-        """Return tensors to store. The symmetric ``xx`` is packed, in single precision."""
-        tensors = {name: sum_.cpu().contiguous() for name, sum_ in self._additive().items()}
-        tensors["xx"] = tensors["xx"].float()[_upper(len(self.x))]
-        return {**tensors, "channels": self.channels}
+        """Return tensors to store. A symmetric sum is packed, in single precision."""
+        tensors = {name: total.cpu().contiguous() for name, total in self._sums().items()}
+        tensors |= {name: tensors[name].float()[_upper(len(tensors[name]))] for name in self._sums(SYMMETRIC)}
+        return {**tensors, "channels": self.channels, "values": torch.tensor(self.values)}
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> SupportSums:
         """Undo :meth:`to_tensors`."""
-        sums = {field.name: tensors[field.name].cpu() for field in fields(cls)}
-        size = len(sums["x"])
-        upper = torch.zeros(size, size, dtype=torch.float64).masked_scatter_(_upper(size), sums["xx"].double())
-        return cls(**{**sums, "xx": upper + upper.triu(1).T})
+        stored: dict[str, Any] = {name: tensor.cpu() for name, tensor in tensors.items()}
+        packed = cls(**stored | {"values": tuple(stored["values"].tolist())})
+        return packed._with({name: _unpacked(total) for name, total in packed._sums(SYMMETRIC).items()})
 
 
 def _upper(size: int) -> Tensor:
     return torch.ones(size, size, dtype=torch.bool).triu()
+
+
+def _unpacked(packed: Tensor) -> Tensor:
+    size = math.isqrt(2 * len(packed))
+    upper = torch.zeros(size, size, dtype=torch.float64).masked_scatter_(_upper(size), packed.double())
+    return upper + upper.triu(1).T

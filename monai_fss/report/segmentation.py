@@ -12,7 +12,7 @@ from monai_fss.report.page import Card, Page, SupportPicture, write_page
 from monai_fss.report.thumbnails import fiedler_picture, label_colours, outlined
 
 if TYPE_CHECKING:
-    from monai_fss.inference.support_lesson import Example
+    from monai_fss.support.notes import Example
 
 _STATUS_ORDER = ("failed", "review", "ok")
 _UNITS = {"_px": " (px)", "_mm": " (mm)", "_mm2": " (mm²)", "_mm3": " (mm³)", "_ml": " (ml)"}

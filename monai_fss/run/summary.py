@@ -7,12 +7,12 @@ from pathlib import Path
 
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.confidence import support_advice
-from monai_fss.inference.support import SupportSet
 from monai_fss.io.ledger import backup_notes
 from monai_fss.io.own_folders import MASKS, RESULTS
 from monai_fss.report.page import REPORT
 from monai_fss.run.processes import is_first_process
 from monai_fss.run.results import Row
+from monai_fss.support.support_set import SupportSet
 
 UNASKED_SEG = (
     "NIfTI cannot hold a tilted or unevenly spaced series, so its mask is a DICOM SEG, "

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from monai_fss.errors import InputError, printable
-from monai_fss.inference.support_labels import Labels, parse_labels
 from monai_fss.io.folders.sources import Source, data_set_folder
 from monai_fss.io.ledger import Ledger, backup_notes
 from monai_fss.io.tables import write_table
@@ -21,6 +20,7 @@ from monai_fss.scoring.names import NameMatch
 from monai_fss.scoring.presentation import evaluation_page, summary_lines
 from monai_fss.scoring.scores import METRICS, Scored, score_cases
 from monai_fss.scoring.summary import image_scores, metric_table, summarise
+from monai_fss.support.labels import Labels, parse_labels
 
 TABLE, SUMMARY = "metrics.csv", "summary.json"
 SUMMARY_VERSION = 1

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_labels import default_name, is_binary
 from monai_fss.io.annotations.matching import listed
 from monai_fss.io.masks.instances import Layout, are_instances, may_be_instances
+from monai_fss.support.labels import default_name, is_binary
 
 MAX_SCORED_LABELS = 255
 

@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_labels import default_name
 from monai_fss.io.annotations.annotation import Annotation
 from monai_fss.io.annotations.matching import Numbering, fold_label, listed, number_labels, real_names
 from monai_fss.io.masks.instances import Layout
 from monai_fss.scoring.cases import Case
 from monai_fss.scoring.labels import LabelPlan, plan_labels
+from monai_fss.support.labels import default_name
 
 
 class NameMatch:

@@ -17,12 +17,12 @@ from monai_fss.data.episodes import Episodes
 from monai_fss.handlers.metrics import MeanDSC, MeanHammoud, MeanXOR
 from monai_fss.handlers.miou import MeanClassIoU
 from monai_fss.inference.pipeline import Pipeline
-from monai_fss.inference.support import SupportSet
-from monai_fss.inference.support_sample import make_sample
 from monai_fss.io.images.reading import scan_from_array
 from monai_fss.metrics.miou import class_miou_interval
 from monai_fss.networks.prototype import Prototype
 from monai_fss.scoring.bootstrap import estimate_means
+from monai_fss.support.support import make_support
+from monai_fss.support.support_set import SupportSet
 
 
 def training_loader(episodes: Episodes, batch_size: int, seed: int = 0, num_workers: int = 0) -> DataLoader:
@@ -67,7 +67,7 @@ class PipelineInferer(Inferer):
     def _follow(self, images: np.ndarray, masks: np.ndarray | None = None) -> None:
         """Neighbouring episodes share most of their supports, so only the others are added and removed."""
         labels: Sequence[np.ndarray | None] = [None] * len(images) if masks is None else list(masks[..., 0])
-        samples = [make_sample(scan_from_array(image), label) for image, label in zip(images, labels, strict=True)]
+        samples = [make_support(scan_from_array(image), label) for image, label in zip(images, labels, strict=True)]
         wanted = {sample.digest: sample for sample in samples}
         for key in set(self.supports.keys) - wanted.keys():
             self.supports.remove(key)

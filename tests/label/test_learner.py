@@ -9,7 +9,6 @@ import torch
 from monai_fss import Segmenter
 from monai_fss.cli import main
 from monai_fss.errors import InputError
-from monai_fss.inference.support import load_support
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.images.reading import read_geometry
@@ -20,7 +19,8 @@ from monai_fss.label.learner import Learner
 from monai_fss.label.proposals import propose
 from monai_fss.label.store import LabelStore
 from monai_fss.networks import FewShotSegNet, SpectralPartition
-from monai_fss.training.finetune import Tuning
+from monai_fss.support.finetune import Tuning
+from monai_fss.support.support_set import load_support
 from tests.label import scenes
 from tests.label.scenes import ball, itk_label, save, scene, store_label
 from tests.masks import dice

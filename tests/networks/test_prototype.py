@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -58,10 +60,18 @@ def test_size_is_fixed_and_the_state_dict_keeps_the_sums():
     assert loaded.sums.images == 30
 
 
+def test_sums_of_other_labels_or_with_no_shape_count_as_zero():
+    volume = replace(summed(*supports(0, 2)), values=(3, 5), shapes=torch.ones(2, 4, 4, 4))
+    picture = summed(*supports(1, 1, labels=1)).renamed(7)
+    total = SupportSums.from_tensors((picture + volume * 2).to_tensors())
+    assert total.values == (7, 3, 5) and total.present.tolist() == [1, 4, 4]
+    assert total.shapes.mean((1, 2, 3)).tolist() == [0, 2, 2]
+
+
 def test_a_label_that_no_support_shows_is_found_nowhere():
     levels, masks = supports(0, 2)
     sums = summed(levels, masks)
-    responses = Prototype.from_sums(sums.select_labels([1, None]))(hypercolumns(levels))
+    responses = Prototype.from_sums(sums.select_labels([2, 7]))(hypercolumns(levels))
     torch.testing.assert_close(responses[:, 0], Prototype.from_sums(sums)(hypercolumns(levels))[:, 1])
     assert (responses[:, 1, :8] == -1).all()
 
@@ -70,5 +80,5 @@ def test_unusable_sums_are_refused():
     sums = summed(*supports(0, 2))
     with pytest.raises(ValueError, match="at least one support"):
         Prototype.from_sums(sums - sums)
-    with pytest.raises(ValueError, match="other labels"):
-        sums + summed(*supports(0, 2, labels=1))
+    with pytest.raises(ValueError, match="other features"):
+        sums + replace(sums, channels=sums.channels.flip(0))

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_boxes import read_boxes
-from monai_fss.inference.support_sample import Box
 from monai_fss.io.folders.sources import Source
+from monai_fss.support.box_table import read_boxes
+from monai_fss.support.support import Box
 
 IMAGE = Source("a.jpg", (Path("a.jpg"),))
 

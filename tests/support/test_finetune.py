@@ -1,9 +1,13 @@
+from functools import partial
+
 import pytest
 import torch
 from scipy import ndimage
 
-from monai_fss.inference.support import SupportSet, load_support
-from monai_fss.training import finetune as tuning
+from monai_fss import Segmenter
+from monai_fss.support import finetune as tuning
+from monai_fss.support.support_set import SupportSet, load_support
+from tests.masks import dice
 from tests.pretend_gpu import pretend_gpu
 
 
@@ -37,6 +41,15 @@ def test_a_decoder_that_loses_is_dropped(support, monkeypatch):
     assert support.network.decoder is shipped
 
 
+def test_it_judges_the_masks_that_users_get(toy, shapes):
+    """The bare decoder finds nothing here. Users still get the disc, since a clear response answers for it."""
+    network, cases = toy(), [shapes(seed)[:2] for seed in range(6)]
+    torch.nn.init.constant_(network.decoder.head.bias, -50)
+    segmenter = Segmenter(cases, network=network)
+    users = sum(dice(segmenter(scan).mask, disc) for scan, disc in cases) / 6
+    assert users > 0.85 and tuning.finetune(segmenter.support, steps=3).before == pytest.approx(users, abs=0.05)
+
+
 def test_too_few_masks_are_told_so(support):
     support.remove("0")
     result = tuning.finetune(support)
@@ -46,7 +59,7 @@ def test_too_few_masks_are_told_so(support):
 def test_on_a_gpu_it_scores_as_on_the_cpu(toy, support):
     with pretend_gpu():
         there = SupportSet(toy().to("cuda"))
-        for facts, load in support.samples():
-            there.add_loader(facts.digest, load)
+        for key in support.keys:
+            there.add_loader(key, partial(support.load, key))
         result = tuning.finetune(there, steps=3)
     assert result.after == pytest.approx(tuning.finetune(support, steps=3).after, abs=1e-3)

@@ -2,14 +2,16 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
+from monai_fss import Segmenter
 from monai_fss.errors import InputError
-from monai_fss.inference.prototype_file import PROTOTYPE, SavedPrototype, read_tensors
-from monai_fss.inference.support import SupportSet, load_support
-from monai_fss.training.fit import fit
+from monai_fss.support.fit import fit
+from monai_fss.support.prototype_file import PROTOTYPE, SavedPrototype, read_tensors
+from monai_fss.support.support_set import SupportSet, load_support
 
 
 @pytest.fixture
@@ -50,7 +52,7 @@ def test_more_supports_add_to_it(toy, saved, shapes):
     loaded = load_support(toy(), saved[1])
     loaded.add("b", *shapes(1)[:2])
     loaded.apply()
-    assert dict(zip(loaded.labels.values(), loaded.sums().sums.present.tolist(), strict=True)) == {
+    assert dict(zip(loaded.labels.values(), loaded.sums().present.tolist(), strict=True)) == {
         "disc": 2,
         "square": 1,
     }
@@ -65,6 +67,22 @@ def test_a_prototype_of_unannotated_supports_stays_one_until_a_mask_joins_them(t
     loaded.add("b", *shapes(1)[:2])
     loaded.apply()
     assert not loaded.network.prototype.unannotated
+
+
+@pytest.mark.parametrize("kind", ["two labels", "volume", "unannotated", "added", "deferring"])
+def test_a_checkpoint_alone_gives_the_masks_of_the_support_that_it_was_saved_with(toy, shapes, tmp_path, kind):
+    (scan, disc, square), query = shapes(0), shapes(1)[0].pixels[0]
+    pair = (scan, None) if kind == "unannotated" else (scan, 7 * disc + 3 * square if kind == "two labels" else disc)
+    if kind == "volume":
+        pair, query = (np.dstack([scan.pixels[0, ..., 0]] * 5), np.dstack([disc] * 5)), np.dstack([query[..., 0]] * 6)
+    segmenter = Segmenter([pair], network=toy())
+    prototype = segmenter.pipeline.network.prototype
+    prototype.built_in_share, prototype.defers = 0.3 * (kind == "added"), kind == "deferring"
+    torch.save(segmenter.pipeline.network.state_dict(), tmp_path / "model.pt")
+    loaded = Segmenter(network_def=toy(), checkpoint=tmp_path / "model.pt", device="cpu")
+    expected, result = segmenter(query), loaded(query)
+    assert torch.equal(result.logits, expected.logits) and np.array_equal(result.mask, expected.mask)
+    assert loaded.pipeline.network.prototype.defers == prototype.defers and expected.mask.any()
 
 
 class Trap:
@@ -145,19 +163,19 @@ def test_version_1_opens(shipped, tmp_path):
     assert shipped.prototype.single_object.tolist() == [True] and not shipped.prototype.unannotated
 
 
-def test_fit_does_not_replace_a_file_of_another_kind(tmp_path):
+def test_fit_does_not_replace_a_file_of_another_kind(toy, tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
     for output, cause in (("thesis.txt", "not a saved prototype"), ("thesis.txt/p", "cannot be"), (".", "folder")):
         with pytest.raises(InputError, match=cause):
-            fit(tmp_path, tmp_path / output)
+            fit(toy(), tmp_path, tmp_path / output)
     assert (tmp_path / "thesis.txt").read_text() == "mine"
 
 
-def test_fit_keeps_a_file_that_it_is_asked_to_replace_and_never_takes_an_images_place(samples, tmp_path):
+def test_fit_keeps_a_file_that_it_is_asked_to_replace_and_never_takes_an_images_place(toy, samples, tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
-    notes = fit([(samples / "a.png", samples / "a_mask.png")], tmp_path / "thesis.txt", overwrite=True).notes
+    notes = fit(toy(), [(samples / "a.png", samples / "a_mask.png")], tmp_path / "thesis.txt", overwrite=True).notes
     (backup,) = tmp_path.glob("thesis.txt.*.bak")
     assert backup.read_text() == "mine" and str(backup) in notes[-1]
     (tmp_path / "mask.png").write_bytes((samples / "a_mask.png").read_bytes())
     with pytest.raises(InputError, match="is an image"):
-        fit(samples / "support", tmp_path / "mask.png", overwrite=True)
+        fit(toy(), samples / "support", tmp_path / "mask.png", overwrite=True)

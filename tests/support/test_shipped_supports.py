@@ -7,13 +7,13 @@ from PIL import Image
 from scipy import ndimage
 
 from monai_fss import Segmenter
-from monai_fss.inference.support import load_support
-from monai_fss.inference.support_lesson import Facts
-from monai_fss.inference.support_rules import adds_to_built_in, left_out
 from monai_fss.inference.unannotated import predict
 from monai_fss.networks import FewShotDecoder, Prototype
 from monai_fss.networks.prototype import mean_embedding
 from monai_fss.networks.sums import hypercolumns
+from monai_fss.support.dermoscopy import BuiltIn, Statistics
+from monai_fss.support.selection import Record, Selection
+from monai_fss.support.support_set import load_support
 from monai_fss.transforms.loading import load_scan, to_tensor
 from monai_fss.transforms.restore import restore_mask
 from tests.masks import dice, picture
@@ -121,10 +121,11 @@ def test_both_of_two_real_lesions_are_kept(shipped, shared_data):
         (1.2, 2.5, 1.0, [0.0], False),
     ],
 )
-def test_the_rule(distance, contrast, clarity, omitted, adds):
-    facts = [Facts("", (255,), "mask", "", distance, contrast, clarity, share) for share in omitted]
-    assert adds_to_built_in(facts) is adds
+def test_the_rule(network, distance, contrast, clarity, omitted, adds):
+    supports = [Statistics(True, distance, contrast, clarity, share) for share in omitted]
+    assert BuiltIn(network.prototype).blend(supports, 1, None).added is adds
 
 
-def test_doubtful_skin_falls_back_on_the_built_in_prototype():
-    assert list(left_out({"a": Facts("", (0,), "doubtful", distance=0.6)}, True, False)) == ["a"]
+def test_doubtful_skin_falls_back_on_the_built_in_prototype(network):
+    records = {"a": Record("", (0,), "doubtful", "", Statistics(distance=0.6))}
+    assert list(Selection(records, None, (), BuiltIn(network.prototype)).left_out) == ["a"]

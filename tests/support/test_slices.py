@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from monai_fss.inference.inferer import FewShotInferer
-from monai_fss.inference.support import load_support
+from monai_fss.support.support_set import load_support
 
 DEPTH = 41
 

@@ -3,11 +3,11 @@ import pytest
 from PIL import Image
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support import load_support
-from monai_fss.inference.support_boxes import read_boxes
-from monai_fss.inference.support_files import list_folder
-from monai_fss.inference.support_sample import Box
 from monai_fss.io.folders.sources import Source
+from monai_fss.support.box_table import read_boxes
+from monai_fss.support.files import list_folder
+from monai_fss.support.support import Box
+from monai_fss.support.support_set import load_support
 from tests.io.builders import blob, ct_volume, save, save_series
 
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support import SupportSet, load_support
-from monai_fss.inference.support_labels import parse_labels
-from monai_fss.inference.support_sample import make_sample
 from monai_fss.io.images.reading import scan_from_array
+from monai_fss.support.labels import parse_labels
+from monai_fss.support.support import make_support
+from monai_fss.support.support_set import SupportSet, load_support
 from monai_fss.transforms.loading import load_scan, to_tensor
 from monai_fss.transforms.restore import restore_mask
 from tests.masks import dice
@@ -72,7 +72,7 @@ def test_a_change_encodes_only_its_own_support_and_loaders_keep_no_pixels(toy, s
     support, alive, costs = SupportSet(toy()), weakref.WeakSet(), []
 
     def load(seed):
-        alive.add(sample := make_sample(*shapes(seed)[:2]))
+        alive.add(sample := make_support(*shapes(seed)[:2]))
         return sample
 
     for seed in range(6):
@@ -92,7 +92,7 @@ def test_a_support_whose_file_changed_is_still_removed_exactly(toy, shapes):
     pairs = {key: shapes(seed)[:2] for seed, key in enumerate("abc")}
     support = SupportSet(toy())
     for key in pairs:
-        support.add_loader(key, lambda key=key: make_sample(*pairs[key]))
+        support.add_loader(key, lambda key=key: make_support(*pairs[key]))
     pairs["b"] = shapes(9)[:2]
     support.remove("b")
     support.apply()
@@ -112,7 +112,7 @@ def test_a_state_is_restored_without_encoding_and_can_still_change(toy, shapes, 
     pairs = {key: shapes(seed)[:2] for seed, key in enumerate("abc")}
     taught(toy(), pairs).save_state(tmp_path / "state")
     restored = SupportSet(toy())
-    assert restored.load_state(tmp_path / "state", lambda key: make_sample(*pairs[key]))
+    assert restored.load_state(tmp_path / "state", lambda key: make_support(*pairs[key]))
     assert restored.network.encoder.encoded == 0
     restored.remove("a")
     restored.apply()
@@ -162,7 +162,7 @@ def test_which_values_are_which_label(toy, shapes, first, second, labels, expect
     masks = {str(n): (scan, a * disc + b * square) for n, (a, b) in enumerate((first, second))}
     support = taught(toy(), masks, labels)
     assert list(support.labels.items()) == [(value, name) for value, (name, *_) in expected.items()]
-    assert support.sums().sums.present.tolist() == [sum(shown) for _, *shown in expected.values()]
+    assert support.sums().present.tolist() == [sum(shown) for _, *shown in expected.values()]
 
 
 def test_an_unlabelled_image_stays_out_of_several_labels(toy, shapes):

@@ -5,12 +5,13 @@ import torch
 from scipy import ndimage
 
 from monai_fss.inference.inferer import FewShotInferer
-from monai_fss.inference.support import load_support
-from monai_fss.inference.support_sample import BACKGROUND_SLICES, OBJECT_SLICES, make_sample
 from monai_fss.inference.volume import follow_shape, smooth_across_slices
-from monai_fss.inference.volume_shape import SHAPE_GRID, centres, place
+from monai_fss.inference.volume_shape import centres, place
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.reading import Scan, read_image
+from monai_fss.networks.sums import SHAPE_GRID
+from monai_fss.support.support import BACKGROUND_SLICES, OBJECT_SLICES, make_support
+from monai_fss.support.support_set import load_support
 from monai_fss.transforms.loading import to_tensor
 from monai_fss.transforms.restore import restore_mask
 from tests.masks import dice
@@ -30,7 +31,7 @@ def numbered_sample(depth, labelled):
     pixels = np.broadcast_to((np.arange(depth) % 256).astype(np.uint8)[:, None, None, None], (depth, 8, 8, 1))
     mask = np.zeros((depth, 8, 8), np.uint8)
     mask[list(labelled), 2:6, 2:6] = 1
-    return make_sample(Scan(pixels, Geometry((depth, 8, 8), is_volume=True)), mask)
+    return make_support(Scan(pixels, Geometry((depth, 8, 8), is_volume=True)), mask)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_a_deep_volume_gives_a_bounded_number_of_slices():
 def test_a_thin_label_in_a_deep_volume_is_not_skipped():
     mask = np.ones((400, 8, 8), np.uint8)
     mask[7, :2] = 2
-    assert make_sample(Scan(mask[..., None], Geometry(mask.shape, is_volume=True)), mask).values == (1, 2)
+    assert make_support(Scan(mask[..., None], Geometry(mask.shape, is_volume=True)), mask).values == (1, 2)
 
 
 @pytest.mark.parametrize("alike", [True, False])

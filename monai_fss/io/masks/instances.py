@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from monai_fss.io.guards import MAX_LABELS
+
 _FEWEST_OBJECTS = 5  # With fewer, 1, 2, 3 may as well be an organ, its tumour and its cyst.
-_MOST_CLASSES_IN_A_PICTURE = 32  # the teeth
 _MOST_CLASSES = 255
 _USUAL_CLASSES = 13
 
@@ -34,7 +35,7 @@ class Layout:
             return cls((int(peak),) if peak else (), is_volume)
         distinct, sizes = np.unique(mask[mask != 0], return_counts=True)
         values = tuple(distinct.tolist())
-        is_crowded = len(values) > (_MOST_CLASSES if is_volume or peak > len(values) else _MOST_CLASSES_IN_A_PICTURE)
+        is_crowded = len(values) > (_MOST_CLASSES if is_volume or peak > len(values) else MAX_LABELS)
         if len(values) < 3 or not (is_crowded or _are_similar(sizes)):
             return cls(values, is_volume)
         from skimage.measure import label
@@ -76,16 +77,16 @@ def are_instances(folder: Iterable[Layout]) -> bool:
     fullest = max(masks, key=lambda mask: len(mask.values))
     most, counts = len(fullest.values), [len(mask.values) for mask in masks]
     is_picture, count_from_one = not fullest.is_volume, all(mask.counts_from_one for mask in masks)
-    if most > (_MOST_CLASSES_IN_A_PICTURE if is_picture and fullest.are_apart else _MOST_CLASSES):
+    if most > (MAX_LABELS if is_picture and fullest.are_apart else _MOST_CLASSES):
         return True
     if most < _FEWEST_OBJECTS:
         return False
     if len(masks) == 1:
-        if most > _MOST_CLASSES_IN_A_PICTURE:
+        if most > MAX_LABELS:
             return is_picture or fullest.are_apart
         return most > _USUAL_CLASSES and is_picture and fullest.are_apart and count_from_one
     if count_from_one:  # up to a number that varies more than a missing class would explain
         return 2 * min(counts) <= most or len(set(counts)) > (1 if is_picture and most > _USUAL_CLASSES else 2)
     distinct = len({value for mask in masks for value in mask.values})  # random colours, or one count for all masks
-    seldom_repeat = distinct > _MOST_CLASSES_IN_A_PICTURE or (is_picture and distinct >= 0.8 * sum(counts))
+    seldom_repeat = distinct > MAX_LABELS or (is_picture and distinct >= 0.8 * sum(counts))
     return distinct >= 1.5 * most and seldom_repeat

@@ -4,14 +4,15 @@ from itertools import product
 
 import numpy as np
 
-MOST_PLAIN_LABELS = 32  # Whole values up to this are never a ramp.
+from monai_fss.io.guards import MAX_LABELS
+
 _MOST_PIXELS = 200_000  # A sample of this many decides.
 
 
 def is_ramp(grey: np.ndarray) -> bool:
     """Whether most of the whole values in (D, H, W) between 0 and the highest only blend or speckle the others."""
     peak = grey.max()
-    if peak <= MOST_PLAIN_LABELS:
+    if peak <= MAX_LABELS:
         return False
     middle = np.flatnonzero((grey > 0) & (grey < peak))
     if len(middle) > _MOST_PIXELS:
@@ -45,7 +46,7 @@ def is_ramp(grey: np.ndarray) -> bool:
     is_flat = (around[0, 0, 1] == own) & (around[0, 1, 0] == own)
     if may_ring and _is_ringing(values, is_loose, mean_by_value(is_flat) >= 0.4):
         return True
-    return len(values) > MOST_PLAIN_LABELS and _is_terraced(grey, len(values))
+    return len(values) > MAX_LABELS and _is_terraced(grey, len(values))
 
 
 def _is_ringing(values: np.ndarray, is_loose: np.ndarray, is_flat: np.ndarray) -> bool:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from monai_fss.io.guards import UnusableError
+from monai_fss.io.guards import MAX_LABELS, UnusableError
 from monai_fss.io.masks.instances import Layout
-from monai_fss.io.masks.ramps import MOST_PLAIN_LABELS, is_ramp, plateaus
+from monai_fss.io.masks.ramps import is_ramp, plateaus
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _ROUNDING = 0.01  # NIfTI's scale factor leaves whole numbers slightly off.
@@ -71,7 +71,7 @@ def _from_fractions(grey: np.ndarray, are_labels: bool) -> np.ndarray:
 def _threshold(grey: np.ndarray, luma: np.ndarray | None = None) -> np.ndarray:
     """One object. The `luma` of a coloured mask tells apart colours that are equally bright."""
     peak = grey.max()
-    if peak > MOST_PLAIN_LABELS:
+    if peak > MAX_LABELS:
         if np.mean((grey > 0.1 * peak) & (grey < 0.9 * peak)) > 0.5:
             raise UnusableError("is an image, not a mask: most of it is neither background nor object")
         marked = grey > 0.1 * peak
@@ -91,17 +91,17 @@ def _from_colours(values: np.ndarray, is_lossy: bool) -> np.ndarray:
         return _threshold(brightest, _luma(values))
     packed = values[..., 0].astype(np.int32) << 16 | values[..., 1].astype(np.int32) << 8 | values[..., 2]
     codes = np.unique(packed)
-    if is_ramp(brightest) and (len(codes) <= MOST_PLAIN_LABELS or is_ramp(packed)):
+    if is_ramp(brightest) and (len(codes) <= MAX_LABELS or is_ramp(packed)):
         return _threshold(brightest, _luma(values))
     colours = codes[:, None] >> np.array([16, 8, 0]) & 255
     labels = np.maximum(_luma(colours), codes > 0)
     places = np.searchsorted(codes, packed)
     # Colours that differ only by rounding, as in FSS-1000's masks, are one label.
     if all(np.ptp(colours[labels == label], axis=0).max() <= 2 for label in np.unique(labels)):
-        if len(codes) <= MOST_PLAIN_LABELS or not Layout.of(packed).has_objects:
+        if len(codes) <= MAX_LABELS or not Layout.of(packed).has_objects:
             return labels[places]
     elif len(codes) < 5 or not Layout.of(packed).has_objects:
-        if len(codes) > MOST_PLAIN_LABELS and is_ramp(packed):
+        if len(codes) > MAX_LABELS and is_ramp(packed):
             return _threshold(brightest, _luma(values))
         raise UnusableError("has two colours of the same grey level: save it with a palette, or in grey")
     return (places + bool(codes[0])).astype(np.min_scalar_type(len(codes)))  # A colour for each object: number them.

@@ -7,10 +7,10 @@ import pytest
 
 from monai_fss.data import Ledger, find_images, mask_names, read_geometry, read_image, write_mask
 from monai_fss.errors import InputError
-from monai_fss.inference.support_files import list_folder, list_pairs, load_sample
-from monai_fss.inference.support_sample import make_sample
 from monai_fss.scoring import evaluate
 from monai_fss.scoring.bundle_run import truth_folder
+from monai_fss.support.files import list_folder, list_pairs, read_support
+from monai_fss.support.support import make_support
 from tests.io.annotations import writers
 from tests.io.annotations.writers import CASES, CT, label_map, picture, region, volume, write_json
 from tests.io.builders import save
@@ -46,7 +46,7 @@ def scores(output):
 
 def assert_teaches(listed, root, values):
     for case, image, load in zip(CASES, find_images(root).sources, listed.loaders.values(), strict=True):
-        expected = make_sample(read_image(image), drawn(image, case, values))
+        expected = make_support(read_image(image), drawn(image, case, values))
         assert np.array_equal(load().masks, expected.masks), case
 
 
@@ -239,5 +239,5 @@ def test_a_mask_alone_with_its_image_is_its_mask(tmp_path):
 
 def test_a_black_on_white_mask_gets_a_note(tmp_path):
     image, liver = picture(tmp_path / "a.png"), region("liver", False)
-    assert "black on white" in load_sample(image, save(tmp_path / "white.png", ~liver)).note
-    assert load_sample(image, save(tmp_path / "black.png", liver)).note == ""
+    assert "black on white" in read_support(image, save(tmp_path / "white.png", ~liver)).note
+    assert read_support(image, save(tmp_path / "black.png", liver)).note == ""

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from monai_fss.inference.support_files import list_pairs
-from monai_fss.inference.support_instances import merge_instances
 from monai_fss.io.masks.instances import Layout, are_instances
 from monai_fss.scoring import evaluate
+from monai_fss.support.files import list_pairs
+from monai_fss.support.instances import merge_instances
 from tests.io.builders import save, save_nifti
 from tests.io.numbered import nuclei, organs
 

@@ -1,20 +1,22 @@
 """Masks for supports that came with boxes, or with nothing."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import torch
 from skimage.color import rgb2lab
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_fss.inference.support_labels import OBJECT
-from monai_fss.inference.support_sample import Box
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import hypercolumns
 from monai_fss.networks.views import INPUT_SIZE, sample_view, to_input_size
+from monai_fss.support.labels import OBJECT
+from monai_fss.support.support import Box, Origin, Support
 
 SLICES_AT_ONCE = 8
 CONTEXT = 4 / 3  # the width of a box's view, in widths of the box
@@ -23,15 +25,30 @@ COLOUR_SPREAD = 0.3
 ELLIPSE_WEIGHT = 4
 
 
-def own_objects(network: FewShotSegNet, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def with_masks(network: FewShotSegNet, support: Support) -> Support:
+    """Return the support with masks for the objects that it had none for. A volume drops its doubtful slices."""
+    if support.masks is not None:
+        return support
+    images, _ = support.tensors(network.prototype.readout.device)
+    if support.boxes:
+        masks = _box_masks(network, images, support.boxes).cpu().numpy().astype(np.uint16)
+        return replace(support, masks=masks, origin="boxes")
+    masks, fiedler, doubtful = (part.cpu().numpy() for part in spectral_masks(network, images))
+    origin: Origin = "blank" if not masks.any() else "doubtful" if doubtful.all() else "found"
+    kept = ~doubtful if origin == "found" else slice(None)
+    masks = np.uint16(OBJECT) * masks[kept]
+    return replace(support, pixels=support.pixels[kept], masks=masks, origin=origin, fiedler=fiedler[kept])
+
+
+def spectral_masks(network: FewShotSegNet, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the spectral masks of (N, C, S, S) images, their Fiedler maps, and which masks are doubtful."""
     batches = (to_input_size(unit_rgb(batch)) for batch in images.split(SLICES_AT_ONCE))
-    cuts = [SpectralPartition()(network.encode(batch), batch) for batch in batches]
-    fiedler, masks, _, doubtful = map(torch.cat, zip(*cuts, strict=True))
+    partitions = [SpectralPartition()(network.encode(batch), batch) for batch in batches]
+    fiedler, masks, _, doubtful = map(torch.cat, zip(*partitions, strict=True))
     return resize(masks[:, None].float(), list(images.shape[2:]))[:, 0] > 0.5, fiedler, doubtful
 
 
-def boxed_objects(network: FewShotSegNet, image: Tensor, boxes: Sequence[Box]) -> Tensor:
+def _box_masks(network: FewShotSegNet, image: Tensor, boxes: Sequence[Box]) -> Tensor:
     """Return the (1, S, S) label values of the objects in the boxes of a (1, C, S, S) image."""
     image, size = unit_rgb(image), image.shape[-1]
     mask = torch.zeros_like(image[:, 0], dtype=torch.int32)
@@ -46,10 +63,10 @@ def boxed_objects(network: FewShotSegNet, image: Tensor, boxes: Sequence[Box]) -
 
 
 def _fill_box(network: FewShotSegNet, view: Tensor, seen: Tensor) -> Tensor:
-    """Return the (1, 1, GRID, GRID) chance of object in a ``view`` of a box. ``seen`` is 0 off the image's edge.
+    """Return the (1, 1, GRID, GRID) probability of object in a ``view`` of a box. ``seen`` is 0 off the image's edge.
 
     It starts as the ellipse in the box. Then each place takes the vote of those with like features, and of those
-    with like colours. The spectral cut, which knows nothing of the box's margin, does worse than the ellipse alone.
+    with like colours. The spectral step, which knows nothing of the box's margin, does worse than the ellipse alone.
     """
     levels = network.encode(view)
     tokens = hypercolumns(levels)[0]

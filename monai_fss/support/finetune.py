@@ -11,15 +11,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import trange
 
-from monai_fss.inference.support import SupportSet
-from monai_fss.inference.support_files import Loader
-from monai_fss.inference.support_lesson import Lesson
 from monai_fss.metrics.overlap import compute_dsc
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.evidence import Evidence, gather_evidence
+from monai_fss.networks.head import head
 from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.views import support_views, to_input_size
+from monai_fss.support.support_set import SupportSet
+from monai_fss.transforms.restore import clean_up, restore_mask
 
 FEWEST_SUPPORTS = 6
 MOST_SUPPORTS = 96  # their evidence is held in memory, about 3 MB each
@@ -47,11 +48,13 @@ class Tuning:
         return f"Fine-tuned decoder {verdict}: {scores}."
 
 
-class _Queries(NamedTuple):
-    """Supports posed as queries: what the decoder sees, and the (B, L, s, s) masks that it should give."""
+class _Query(NamedTuple):
+    """A support posed as a query: N encoded views, their (N, L, S, S) masks, and a prototype that lacks it."""
 
-    evidence: Evidence
+    levels: list[Tensor]
+    images: Tensor
     masks: Tensor
+    prototype: Prototype
 
 
 def finetune(support: SupportSet, steps: int = 200) -> Tuning:
@@ -60,17 +63,15 @@ def finetune(support: SupportSet, steps: int = 200) -> Tuning:
     If it wins, ``support``'s network uses it from then on, and it is saved with the prototype.
     """
     support.apply()
-    loaders = [load for facts, load in support.samples() if facts.origin == "mask"][:MOST_SUPPORTS]
-    if len(loaders) < FEWEST_SUPPORTS:
+    keys = [key for key, record in support.selection.kept.items() if record.origin == "mask"][:MOST_SUPPORTS]
+    if len(keys) < FEWEST_SUPPORTS:
         return Tuning(kept=False)
-    cut = len(loaders) // 3
-    judged, taught = loaders[:cut], loaders[cut:]
+    network, judged, trained = support.network, keys[: len(keys) // 3], keys[len(keys) // 3 :]
     # A prototype fits its own supports far too well, so each query meets one that was solved without it.
-    tests, rest = _pose(support, judged, support.sums().sums, augment=False)
-    folds = [_pose(support, taught[fold::FOLDS], rest, augment=True)[0] for fold in range(FOLDS)]
-    decoder = support.network.decoder
-    tuned = _train(decoder, [queries for fold in folds for queries in fold], steps)
-    before, after = _scores(decoder, tests), _scores(tuned, tests)
+    tests, rest = _pose(support, judged, support.sums(), augment=False)
+    folds = (_pose(support, trained[fold::FOLDS], rest, augment=True)[0] for fold in range(FOLDS))
+    tuned = _train(network.decoder, [_example(network, query) for fold in folds for query in fold], steps)
+    before, after = (torch.stack([_score(network, each, test) for test in tests]) for each in (network.decoder, tuned))
     gains = after - before
     kept = bool(gains.mean() > max(LEAST_GAIN, gains.std() / len(gains) ** 0.5))
     if kept:
@@ -80,27 +81,31 @@ def finetune(support: SupportSet, steps: int = 200) -> Tuning:
 
 @torch.no_grad()
 def _pose(
-    support: SupportSet, loaders: Sequence[Loader], sums: SupportSums, augment: bool
-) -> tuple[list[_Queries], SupportSums]:
+    support: SupportSet, keys: Sequence[str], sums: SupportSums, augment: bool
+) -> tuple[list[_Query], SupportSums]:
     """Take supports out of ``sums``, and return them as queries to what is left, with what is left."""
-    network, views = support.network, []
-    for load in loaders:
-        lesson = Lesson.of(network, load())
-        share, masks = support.share_of(lesson)
-        sums -= share.sums
-        step = -(-len(masks) // SLICES)
-        images, masks = unit_rgb(lesson.images[step // 2 :: step]), masks[step // 2 :: step]
-        is_varied = augment and len(images) == 1
-        images, masks = support_views(images, masks) if is_varied else (to_input_size(images), to_input_size(masks))
-        views.append((images, F.avg_pool2d(masks, 2)))
-    prototype = Prototype.from_sums(sums, keep_sums=False).to(network.prototype.readout.device)
-    return [_Queries(gather_evidence(network.encode(x), x, prototype)[0], masks) for x, masks in views], sums
+    network, selection, views = support.network, support.selection, []
+    for each in map(support.load, keys):
+        sums -= support.share_of(each)
+        step = -(-len(each.pixels) // SLICES)
+        images, masks = (part[step // 2 :: step] for part in each.tensors(network.prototype.readout.device))
+        masks = masks > 0 if selection.one_object else torch.cat([masks == value for value in selection.values], 1)
+        pair = unit_rgb(images), masks.float()
+        views.append(support_views(*pair) if augment and len(images) == 1 else tuple(map(to_input_size, pair)))
+    prototype = support.solve(sums)
+    return [_Query(network.encode(images), images, masks, prototype) for images, masks in views], sums
+
+
+@torch.no_grad()
+def _example(network: FewShotSegNet, query: _Query) -> tuple[Tensor, ...]:
+    """The masks that the decoder should give, then the parts of its `Evidence`."""
+    evidence, _ = gather_evidence(query.levels, query.images, query.prototype, network.distilled_head(query.prototype))
+    return F.avg_pool2d(query.masks, 2), *evidence
 
 
 @torch.enable_grad()
-def _train(decoder: nn.Module, queries: Sequence[_Queries], steps: int) -> nn.Module:
-    evidence = [torch.cat(parts) for parts in zip(*(query.evidence for query in queries), strict=True)]
-    masks = torch.cat([query.masks for query in queries])
+def _train(decoder: nn.Module, examples: Sequence[tuple[Tensor, ...]], steps: int) -> nn.Module:
+    masks, *evidence = (torch.cat(parts) for parts in zip(*examples, strict=True))
     tuned = copy.deepcopy(decoder).eval().requires_grad_(True)  # a few images would spoil the batch norms' statistics
     optimiser = torch.optim.Adam(tuned.parameters(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.1)
@@ -116,7 +121,11 @@ def _train(decoder: nn.Module, queries: Sequence[_Queries], steps: int) -> nn.Mo
 
 
 @torch.no_grad()
-def _scores(decoder: nn.Module, tests: Sequence[_Queries]) -> Tensor:
-    """Each support's DSC, over all its slices, averaged over the labels."""
-    pairs = (((decoder(test.evidence) > 0).transpose(0, 1), (test.masks > 0.5).transpose(0, 1)) for test in tests)
-    return torch.stack([compute_dsc(predicted[None], true[None]).mean() for predicted, true in pairs])
+def _score(network: FewShotSegNet, decoder: nn.Module, query: _Query) -> Tensor:
+    """The DSC of the mask that a user would get with ``decoder``, over all the slices, averaged over the labels."""
+    levels, images, masks, prototype = query
+    logits, _ = head(levels, images, prototype, decoder, network.distilled_head(prototype))
+    cleaned = clean_up(logits.movedim(0, -1).cpu(), prototype.single_object.cpu())
+    truth, numbers = (masks > 0.5).transpose(0, 1).cpu(), torch.arange(1, masks.shape[1] + 1)
+    found = torch.from_numpy(restore_mask(cleaned, truth.shape[1:], numbers.tolist()))
+    return compute_dsc((found == numbers.view(-1, 1, 1, 1))[None], truth[None]).mean()

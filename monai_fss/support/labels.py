@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping
 
 from monai_fss.errors import InputError
+from monai_fss.io.guards import MAX_LABELS
+from monai_fss.networks.sums import OBJECT
 
 Labels = str | int | Mapping[int, str] | Iterable[int | str] | None
 Values = tuple[int, ...]
 
-OBJECT = 255  # the value of a lone object that nobody gave a value
 UNNAMED = 0  # stands for an object that was found, in a box or with no hint at all: it has no value yet
-MAX_LABELS = 32
 MAX_VALUE = 65535
 
 

@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_labels import UNNAMED, parse_labels
-from monai_fss.inference.support_notes import some_of
-from monai_fss.inference.support_sample import Box
 from monai_fss.io.folders.names import NameFinder
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.tables import column_key, number_parser, read_table
+from monai_fss.support.labels import UNNAMED, parse_labels
+from monai_fss.support.notes import some_of
+from monai_fss.support.support import Box
 
 _IMAGE_COLUMNS = ("image", "filename", "file", "imagename", "imageid", "path", "name")
 # The first that a table has counts, so names come before numbers.

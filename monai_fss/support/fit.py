@@ -3,35 +3,31 @@
 import os
 from pathlib import Path
 
-import torch
-
-from monai_fss.inference.bundle import load_network
-from monai_fss.inference.prototype_file import check_writable, is_other_file
-from monai_fss.inference.support import Support, SupportSet, load_support
-from monai_fss.inference.support_labels import Labels
 from monai_fss.io.ledger import unused_path
-from monai_fss.training import finetune as tuning
+from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.support import finetune as tuning
+from monai_fss.support.labels import Labels
+from monai_fss.support.prototype_file import check_writable, is_other_file
+from monai_fss.support.support_set import Supports, SupportSet, load_support
 
 
 def fit(
-    support: Support,
+    network: FewShotSegNet,
+    support: Supports,
     output: str | os.PathLike[str],
     finetune: bool = False,
     labels: Labels = None,
-    encoder_weights: str | Path | None = None,
     overwrite: bool = False,
-    device: str | torch.device | None = None,
 ) -> SupportSet:
     """Save the prototype of ``support`` as ``output``.
 
     Args:
         finetune: also fine-tune the decoder, and save it if it wins on supports left out.
         overwrite: also replace a file that is not a saved prototype. It stays beside ``output``, as a ``.bak`` file.
-        device: by default a GPU if there is one.
     """
     output = Path(output).expanduser()
     check_writable(output, overwrite)
-    supports = load_support(load_network(encoder_weights, device), support, labels)
+    supports = load_support(network, support, labels)
     notes = [str(tuning.finetune(supports))] if finetune else []
     if is_other_file(output):
         backup = output.rename(unused_path(lambda stamp: Path(f"{output}.{stamp}.bak")))

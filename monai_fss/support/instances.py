@@ -1,4 +1,4 @@
-"""Supports whose masks number their objects teach one label."""
+"""Supports whose masks number their objects have one label."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_files import Listed
-from monai_fss.inference.support_labels import OBJECT
-from monai_fss.inference.support_sample import Sample
 from monai_fss.io.masks.instances import Layout, are_instances
+from monai_fss.support.files import Listed
+from monai_fss.support.labels import OBJECT
+from monai_fss.support.support import Support
 
 _NOTE = "The masks number their objects, so all values are one label; --labels picks values."
 
@@ -24,7 +24,7 @@ def merge_instances(listed: Listed) -> Listed:
     return replace(listed, loaders=dict(loaders), notes=[*listed.notes, _NOTE])
 
 
-def _layouts(loaders: Iterable[Callable[[], Sample]]) -> list[Layout]:
+def _layouts(loaders: Iterable[Callable[[], Support]]) -> list[Layout]:
     layouts = []
     for load in loaders:
         with suppress(InputError):  # It is reported when the support is added.
@@ -33,9 +33,9 @@ def _layouts(loaders: Iterable[Callable[[], Sample]]) -> list[Layout]:
     return layouts
 
 
-def _as_one_object(load: Callable[[], Sample]) -> Sample:
-    sample = load()
-    if sample.masks is None or not sample.values:
-        return sample
-    whole = None if sample.whole is None else (sample.whole > 0) * np.uint16(OBJECT)
-    return replace(sample, masks=(sample.masks > 0) * np.uint16(OBJECT), whole=whole, values=(OBJECT,))
+def _as_one_object(load: Callable[[], Support]) -> Support:
+    support = load()
+    if support.masks is None or not support.values:
+        return support
+    whole = None if support.whole is None else (support.whole > 0) * np.uint16(OBJECT)
+    return replace(support, masks=(support.masks > 0) * np.uint16(OBJECT), whole=whole, values=(OBJECT,))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,16 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_sums import LabelledSums
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.formats import format_by_content
+from monai_fss.io.ledger import file_digest
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.weights import nest, unnest
 
 PROTOTYPE = "monai-fss prototype"
 VERSION = 3
 FIRST_WITH_CHECKSUM = 3
+_BESIDE_SUMS = ("values", "shapes")  # stored without the prefix of the other sums
 _ROUNDING = 1e-4  # of a support's weight: more than half precision leaves, and a tenth of the regression's penalty
 
 
@@ -38,19 +39,39 @@ class SavedPrototype:
         unannotated: whether the spectral step found all its objects. Version 1 did not record that.
         built_in_weight: how many of its images the built-in prototype stands for; 0 in files from before release 0.3.
         defers: whether the built-in prototype answers for the images that are more like its own.
+        digest: of the file that it was read from.
     """
 
-    sums: LabelledSums
+    sums: SupportSums
     names: list[str]
     backbone: str
     decoder: dict[str, Tensor]
     unannotated: bool
     built_in_weight: float
     defers: bool = False
+    digest: str = ""
+
+    @property
+    def labels(self) -> dict[int, str]:
+        """Each label's value and name."""
+        return dict(zip(self.sums.values, self.names, strict=True))
+
+    def __add__(self, other: "SavedPrototype") -> "SavedPrototype":
+        return replace(
+            other,
+            sums=self.sums + other.sums,
+            names=list((self.labels | other.labels).values()),
+            unannotated=self.unannotated and other.unannotated,
+            built_in_weight=self.built_in_weight + other.built_in_weight,
+            defers=self.defers or other.defers,
+            digest=self.digest + other.digest,
+        )
 
     def write(self, path: Path) -> None:
         """Write it whole or not at all."""
-        tensors = self.sums.to_tensors() | nest("decoder", self.decoder)
+        sums = self.sums.to_tensors()
+        tensors = {"values": sums.pop("values"), "shapes": sums.pop("shapes", torch.zeros(len(self.names), 1, 1, 1))}
+        tensors |= nest("sums", sums) | nest("decoder", self.decoder)
         header = {"names": self.names, "backbone": self.backbone, "unannotated": self.unannotated}
         write_tensors(
             path, PROTOTYPE, tensors, {**header, "built_in_weight": self.built_in_weight, "defers": self.defers}
@@ -61,13 +82,15 @@ class SavedPrototype:
         """Read a file of this release or of an earlier one."""
         tensors, header = read_tensors(path, PROTOTYPE)
         try:
-            sums = LabelledSums.from_tensors(tensors)
-            if header["version"] < FIRST_WITH_CHECKSUM and not _could_be_sums(sums.sums):
+            sums = SupportSums.from_tensors(unnest("sums", tensors) | {name: tensors[name] for name in _BESIDE_SUMS})
+            if header["version"] < FIRST_WITH_CHECKSUM and not _could_be_sums(sums):
                 raise ValueError("no tokens have these sums")
             names = [str(name) for _, name in zip(sums.values, header["names"], strict=True)]
             later_keys = bool(header.get("unannotated")), float(header.get("built_in_weight", 0))
             defers = bool(header.get("defers"))
-            return cls(sums, names, header["backbone"], unnest("decoder", tensors), *later_keys, defers)
+            return cls(
+                sums, names, header["backbone"], unnest("decoder", tensors), *later_keys, defers, file_digest(path)
+            )
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{path}: the saved prototype is damaged") from error
 

@@ -5,21 +5,26 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_labels import MAX_VALUE, UNNAMED, Values
-from monai_fss.inference.volume_shape import SHAPE_GRID
 from monai_fss.io.images.reading import Scan
 from monai_fss.io.sampling import middles, nearest
+from monai_fss.networks.sums import SHAPE_GRID
 from monai_fss.networks.views import SUPPORT_SIZE
+from monai_fss.support.labels import MAX_VALUE, UNNAMED, Values
 from monai_fss.transforms.loading import load_scan
 
 # Neighbouring slices say nearly the same, so a volume of any depth is learnt from this many at most.
 OBJECT_SLICES = 40
 BACKGROUND_SLICES = 24
+
+Origin = Literal["mask", "boxes", "found", "doubtful", "blank"]
+SPECTRAL = ("found", "doubtful", "blank")  # the origins of the spectral step's masks; the last is empty
 
 
 class Box(NamedTuple):
@@ -33,16 +38,18 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Support:
     """The slices of a support at the network's size, with what the user said about them.
 
     Attributes:
         pixels: (N, S, S, C) uint8. A picture has one slice.
-        masks: (N, S, S) label values, or ``None`` where the object must be found.
+        masks: (N, S, S) label values, or ``None`` until `with_masks` has found the object.
         boxes: with corners as fractions of the width and height.
         values: the labels that it shows.
         whole: a coarse copy of a fully labelled volume's mask.
         note: how a volume's mask was read.
+        origin: where its masks came from.
+        fiedler: (N, g, g), the spectral step's maps, if that made the masks.
     """
 
     pixels: np.ndarray
@@ -51,17 +58,24 @@ class Sample:
     values: Values = (UNNAMED,)
     whole: np.ndarray | None = None
     note: str = ""
+    origin: Origin = "mask"
+    fiedler: np.ndarray | None = None
+
+    def tensors(self, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
+        """Return the (N, C, S, S) uint8 images and the (N, 1, S, S) label values, which are 0 while it has no masks."""
+        masks = np.zeros(self.pixels.shape[:3], np.int32) if self.masks is None else self.masks.astype(np.int32)
+        return torch.from_numpy(self.pixels).permute(0, 3, 1, 2).to(device), torch.from_numpy(masks)[:, None].to(device)
 
     @cached_property
     def digest(self) -> str:
-        """Differs between any two samples that teach something different."""
+        """Differs between any two supports that give different sums."""
         digest = hashlib.sha256(repr((self.pixels.shape, self.boxes, self.values)).encode())
         for array in (self.pixels, self.masks, self.whole):
             digest.update(b"none" if array is None else np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
 
-def make_sample(scan: Scan, mask: np.ndarray | None = None, box: Sequence | None = None) -> Sample:
+def make_support(scan: Scan, mask: np.ndarray | None = None, box: Sequence | None = None) -> Support:
     """Prepare a support.
 
     Args:
@@ -75,10 +89,10 @@ def make_sample(scan: Scan, mask: np.ndarray | None = None, box: Sequence | None
         return _masked(scan, np.asarray(mask))
     if box is not None:
         return _boxed(scan, [box] if len(box) and np.isscalar(box[0]) else box)
-    return Sample(_squash(scan, _spread(np.arange(len(scan.pixels)), OBJECT_SLICES)))
+    return Support(_squash(scan, _spread(np.arange(len(scan.pixels)), OBJECT_SLICES)))
 
 
-def _masked(scan: Scan, mask: np.ndarray) -> Sample:
+def _masked(scan: Scan, mask: np.ndarray) -> Support:
     mask = mask[None] if mask.ndim == 2 else mask
     if mask.shape != tuple(scan.geometry.shape):
         raise InputError(f"the mask's shape is {mask.shape}, and its image's is {tuple(scan.geometry.shape)}")
@@ -96,7 +110,7 @@ def _masked(scan: Scan, mask: np.ndarray) -> Sample:
     elif len(mask) > 1:
         note = f"labelled on {len(drawn)} of its {len(mask)} slices, and the others are taken as background"
         whole = _shrunk(mask, middles(len(mask), 2 * SHAPE_GRID), 2 * SHAPE_GRID)
-    return Sample(_squash(scan, slices), masks, values=_values(masks), whole=whole, note=note)
+    return Support(_squash(scan, slices), masks, values=_values(masks), whole=whole, note=note)
 
 
 def _values(mask: np.ndarray) -> Values:
@@ -115,15 +129,15 @@ def _of_every_label(mask: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     return np.concatenate([_spread(np.array(slices), each) for slices in slices_of.values()])
 
 
-def _boxed(scan: Scan, boxes: Sequence) -> Sample:
+def _boxed(scan: Scan, boxes: Sequence) -> Support:
     depth, height, width = scan.geometry.shape
     if depth > 1:
         raise InputError("a volume cannot take boxes: give a mask with a few slices drawn")
     pixels = _squash(scan, np.arange(1))
     if not len(boxes):
-        return Sample(pixels, np.zeros(pixels.shape[:3], np.uint16), values=())
+        return Support(pixels, np.zeros(pixels.shape[:3], np.uint16), values=())
     scaled = tuple(_as_fractions(Box(*box), width, height) for box in boxes)
-    return Sample(pixels, boxes=scaled, values=tuple(sorted({box.value for box in scaled})))
+    return Support(pixels, boxes=scaled, values=tuple(sorted({box.value for box in scaled})))
 
 
 def _as_fractions(box: Box, width: int, height: int) -> Box:

@@ -1,4 +1,4 @@
-"""From a support folder, or a list of pairs, to samples that are read when they are needed."""
+"""From a support folder, or a list of pairs, to supports that are read when they are needed."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,11 +12,6 @@ import torch
 from monai.utils import convert_to_numpy
 
 from monai_fss.errors import InputError
-from monai_fss.inference.support_boxes import read_boxes
-from monai_fss.inference.support_labels import OBJECT
-from monai_fss.inference.support_notes import some_of
-from monai_fss.inference.support_sample import Box, Sample, make_sample
-from monai_fss.inference.support_strays import refuse_stray_labels
 from monai_fss.io.annotations.annotation import VOID_VALUE
 from monai_fss.io.annotations.matching import Numbering, number_labels
 from monai_fss.io.annotations.owners import as_classes, class_folders, pair_annotations
@@ -26,9 +21,14 @@ from monai_fss.io.images.reading import Scan
 from monai_fss.io.masks.reading import as_mask, read_mask_with_geometry
 from monai_fss.io.masks.values import label_values
 from monai_fss.networks.views import SUPPORT_SIZE
+from monai_fss.support.box_table import read_boxes
+from monai_fss.support.labels import OBJECT
+from monai_fss.support.notes import some_of
+from monai_fss.support.strays import refuse_stray_labels
+from monai_fss.support.support import Box, Support, make_support
 from monai_fss.transforms.loading import load_scan
 
-Loader = Callable[[], Sample]
+Loader = Callable[[], Support]
 
 _INVERTED_BORDER = 0.9
 _MOST_VOID = 0.25
@@ -66,12 +66,12 @@ def list_folder(folder: Path, labels: Mapping[int, str] | None = None) -> Listed
         return _with_masks(images, masks, labels)
     if boxes:
         boxes_of, names = read_boxes(boxes, images, labels)
-        return Listed({image.name: partial(load_sample, image, None, boxes_of[image]) for image in images}, names)
+        return Listed({image.name: partial(read_support, image, None, boxes_of[image]) for image in images}, names)
     passed_over = (find_images(folder) if "images" in parts else listing).passed_over
     if any("mask" in kind or "segmentation" in kind for kind in passed_over):
         return _with_masks(images, folder, labels)  # as in PH² and ISIC's downloads
     refuse_stray_labels(folder, images)
-    return Listed({image.name: partial(load_sample, image) for image in images})
+    return Listed({image.name: partial(read_support, image) for image in images})
 
 
 def list_pairs(pairs: Iterable[Any], labels: Mapping[int, str] | None = None) -> Listed:
@@ -89,9 +89,9 @@ def list_pairs(pairs: Iterable[Any], labels: Mapping[int, str] | None = None) ->
     return _numbered(named, labels)
 
 
-def load_sample(
+def read_support(
     image: Any, mask: Any = None, boxes: Sequence[Box] | None = None, numbering: Numbering | None = None
-) -> Sample:
+) -> Support:
     """Read an image and its mask, each from a file or an array. Named labels take their values from `numbering`."""
     scan = load_scan(image, SUPPORT_SIZE)
     if isinstance(mask, str | os.PathLike | Source):
@@ -102,11 +102,11 @@ def load_sample(
             mask[mask == VOID_VALUE] = 0
     elif mask is not None:
         mask = _array_mask(convert_to_numpy(mask), scan)
-    sample = make_sample(scan, mask, boxes)
-    if sample.masks is not None and _looks_inverted(sample.masks):
+    support = make_support(scan, mask, boxes)
+    if support.masks is not None and _looks_inverted(support.masks):
         note = "its object holds nearly all of the border; if the mask is black on white, invert it"
-        return replace(sample, note="; ".join(filter(None, (sample.note, note))))
-    return sample
+        return replace(support, note="; ".join(filter(None, (support.note, note))))
+    return support
 
 
 def _looks_inverted(masks: np.ndarray) -> bool:
@@ -176,7 +176,7 @@ def _numbered(pairs: Mapping[str, tuple[Any, Any]], labels: Mapping[int, str] | 
     loaders: dict[str, Loader] = {}
     for name, (image, mask) in pairs.items():
         is_box = isinstance(mask, tuple) and len(mask) in (4, 5) and np.isscalar(mask[0])
-        loaders[name] = partial(load_sample, image, None if is_box else mask, [mask] if is_box else None, numbering)
+        loaders[name] = partial(read_support, image, None if is_box else mask, [mask] if is_box else None, numbering)
     names = {value: name for value, name in numbering.names.items() if name}
     if len(names) == 1 and not labels:  # Beside plain masks of 0 and 255, the one label takes their value.
         names[OBJECT] = next(iter(names.values()))

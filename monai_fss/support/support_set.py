@@ -1,0 +1,333 @@
+"""The support set: the examples that the network follows, and how they become its prototype."""
+
+import copy
+import functools
+import hashlib
+import json
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from monai_fss.cache import software_digest
+from monai_fss.errors import InputError
+from monai_fss.io.images.reading import Scan
+from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.sums import SupportSums
+from monai_fss.networks.weights import weights_digest
+from monai_fss.support.dermoscopy import BuiltIn
+from monai_fss.support.files import Listed, Loader, list_folder, list_pairs
+from monai_fss.support.instances import merge_instances
+from monai_fss.support.labels import Labels, default_name, parse_labels
+from monai_fss.support.masks import with_masks
+from monai_fss.support.notes import Example, describe, some_of
+from monai_fss.support.prototype_file import SavedPrototype
+from monai_fss.support.selection import Record, Selection
+from monai_fss.support.state import SupportState
+from monai_fss.support.summing import sum_support
+from monai_fss.support.support import Support, make_support
+
+Supports = str | os.PathLike[str] | Iterable[tuple[Any, Any]] | None
+
+MOST_EXAMPLES = 24  # of the trusted supports, and again of the doubtful ones
+
+
+class _Entry(NamedTuple):
+    record: Record
+    load: Loader
+    example: Example | None = None
+
+
+class SupportSet:
+    """Any number of supports, kept as sums of a fixed size. `add` and `remove` take effect at the next `apply`.
+
+    Args:
+        network: its prototype at this moment is taken for the built-in one.
+        labels: the mask values to learn and their names. By default, all that the masks hold.
+
+    Attributes:
+        labels: the value and name of each of the network's labels, in order.
+        selection: which supports are in the prototype.
+        notes: lines for the user on what was read.
+        fingerprint: changes whenever the supports would change a result.
+
+    Example:
+        >>> support = SupportSet(network)
+        >>> support.add("a", scan, mask)
+        >>> support.apply()
+    """
+
+    def __init__(self, network: FewShotSegNet, labels: Labels = None) -> None:
+        self.network = network
+        self._built_in = BuiltIn(network.prototype)
+        self._picked = parse_labels(labels) or {}
+        self._read = Listed({})  # the names and notes that came with files
+        self._saved: SavedPrototype | None = None
+        self._decoder: dict[str, Tensor] = {}
+        self._entries: dict[str, _Entry] = {}
+        self._totals: dict[str, SupportSums] | None = {}  # by `Record.group`; None when they must be summed afresh
+        self._describe()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._entries
+
+    @property
+    def keys(self) -> list[str]:
+        """The names of the supports."""
+        return list(self._entries)
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The reason for each support that is not in the prototype."""
+        return self.selection.left_out
+
+    @property
+    def with_built_in(self) -> bool:
+        """Whether the built-in prototype is part of the one in use."""
+        return self.selection.blend.added
+
+    @property
+    def has_object(self) -> bool:
+        """Whether any support shows one of the labels, even before `apply`."""
+        selection = self._select()
+        return len(selection.missing) < len(selection.values)
+
+    @property
+    def examples(self) -> list[Example]:
+        """The first supports, with the masks used for them."""
+        return [
+            replace(example, kept=False, note=self.left_out[key]) if key in self.left_out else example
+            for key, (_, _, example) in self._entries.items()
+            if example
+        ]
+
+    def add(self, key: str, scan: Scan, mask: np.ndarray | None = None, box: Sequence | None = None) -> None:
+        """Add a support, or replace the one called ``key``. For the other arguments see `make_support`.
+
+        A copy of 0.6 to 1 MB for each slice stays in memory, so that it can be removed. `add_loader` keeps none.
+        """
+        support = make_support(scan, mask, box)
+        self.add_loader(key, lambda: support)
+
+    @torch.no_grad()
+    def add_loader(self, key: str, load: Loader) -> None:
+        """Add or replace a support that ``load`` reads. It is called again to remove it, and for fine-tuning."""
+        given = load()
+        support = with_masks(self.network, given)
+        skin, sums = self._built_in.measure(self.network, support), self._sum(support)
+        record = Record(given.digest, support.values, support.origin, support.note, skin)
+        if key in self:
+            self.remove(key)
+        if (totals := self._totals) is not None:
+            totals[record.group] = totals[record.group] + sums if record.group in totals else sums
+        shown = [entry.record.origin == "doubtful" for entry in self._entries.values() if entry.example]
+        has_room = shown.count(record.origin == "doubtful") < MOST_EXAMPLES
+        self._entries[key] = _Entry(record, load, Example.of(key, support) if has_room else None)
+
+    @torch.no_grad()
+    def remove(self, key: str) -> None:
+        """Take a support out. That costs as much as adding it, unless its files have changed or gone since."""
+        if key not in self:
+            raise InputError(f"there is no support called {key!r}")
+        record, load, _ = self._entries.pop(key)
+        totals, self._totals = self._totals, None
+        if totals is None:
+            return
+        if all(entry.record.group != record.group for entry in self._entries.values()):
+            self._totals = {group: total for group, total in totals.items() if group != record.group}
+            return
+        with suppress(InputError, OSError):
+            if (support := load()).digest == record.digest:
+                sums = self._sum(with_masks(self.network, support))
+                self._totals = {**totals, record.group: totals[record.group] - sums}
+
+    def load(self, key: str) -> Support:
+        """Read a support again."""
+        return self._entries[key].load()
+
+    def read(self, support: Supports) -> None:
+        """Add a support folder, a saved prototype or ``(image, mask)`` pairs."""
+        if support is None:
+            return
+        if not isinstance(support, str | os.PathLike):
+            listed = list_pairs(support, self._picked or None)
+        elif (path := Path(support).expanduser().absolute()).is_dir() or path.suffix.lower() == ".json":
+            listed = list_folder(path, self._picked or None)
+        else:
+            listed = self._read_saved(path)
+        listed = listed if self._picked else merge_instances(listed)
+        self._read = Listed({}, self._read.names | listed.names, self._read.notes + listed.notes)
+        for key, load in tqdm(listed.loaders.items(), "Supports", unit="image", disable=None, delay=1, leave=False):
+            try:
+                self.add_loader(key, load)
+            except InputError as error:
+                raise error if key in str(error) else InputError(f"{key}: {error}") from error.__cause__
+
+    def apply(self) -> None:
+        """Solve the prototype, and set it on the network."""
+        self._summed()
+        self._describe()
+        built_in = self._built_in.prototype
+        is_alone = not self.selection.kept and self._saved is None and len(self.labels) == len(built_in.values)
+        self.network.prototype = built_in if is_alone else self.solve(self.sums())
+
+    def sums(self) -> SupportSums:
+        """Return what the prototype is solved from, as of the last `apply`."""
+        totals, blend = self._summed(), self.selection.blend
+        groups = sorted({record.group for record in self.selection.kept.values()})
+        parts = [totals[group] * blend.support_weight(group == "found") for group in groups]
+        if self._saved is not None:
+            parts.append(self._saved.sums)
+        if blend.added:
+            built_in = self._built_in.sums
+            parts.append(built_in.renamed(self.selection.values[0]) if len(built_in.values) == 1 else built_in)
+        return functools.reduce(operator.add, map(self._relabelled, parts))
+
+    def share_of(self, support: Support) -> SupportSums:
+        """Return the part of `sums` that a support with a mask makes."""
+        return self._relabelled(self._sum(support)) * self.selection.blend.support_weight(is_spectral=False)
+
+    def solve(self, sums: SupportSums) -> Prototype:
+        """Return the prototype of `sums`, or of what is left of them without some supports."""
+        prototype = Prototype.from_sums(sums, keep_sums=False).to(self._built_in.prototype.readout.device)
+        prototype.unannotated = self.selection.unannotated
+        if self.selection.one_object:
+            self._built_in.share(prototype, self.selection.blend, sums.images)
+        return prototype
+
+    def use_decoder(self, weights: Mapping[str, Tensor]) -> None:
+        """Give the network a fine-tuned decoder, which is then saved with the prototype."""
+        decoder = copy.deepcopy(self.network.decoder)
+        try:
+            decoder.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError("the fine-tuned decoder does not fit this network") from error
+        self.network.decoder = decoder.eval()
+        self._decoder = {name: tensor.cpu().clone() for name, tensor in weights.items()}
+        self._describe()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Save the prototype, to give as a support later or to share."""
+        self.apply()
+        names, backbone, blend = list(self.labels.values()), self.network.encoder.backbone, self.selection.blend
+        origins = self.selection.unannotated, blend.weight, blend.defers
+        SavedPrototype(self.sums(), names, backbone, self._decoder, *origins).write(Path(path))
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        """Save the running sums and the supports' names, so that `load_state` need not encode them again."""
+        totals = self._summed()
+        SupportState(self._records(), totals, self._decoder).write(Path(path), self._basis())
+
+    def load_state(self, path: str | os.PathLike[str], load: Callable[[str], Support]) -> bool:
+        """Replace the supports by those of `save_state`; ``load`` reads one by its key.
+
+        Returns:
+            False, with nothing changed, if the file is missing, damaged, or of other weights or labels.
+        """
+        if (state := SupportState.read(Path(path), self._basis())) is None:
+            return False
+        fresh = {key: _Entry(record, functools.partial(load, key)) for key, record in state.records.items()}
+        self._entries = {key: self._entries.get(key, new)._replace(record=new.record) for key, new in fresh.items()}
+        self._totals = state.totals
+        if state.decoder:
+            self.use_decoder(state.decoder)
+        return True
+
+    def _read_saved(self, path: Path) -> Listed:
+        if not path.exists():
+            raise InputError(f"{path}: no such support folder or saved prototype")
+        saved = SavedPrototype.read(path)
+        if saved.backbone != self.network.encoder.backbone:
+            raise InputError(f"{path}: was made with the encoder {saved.backbone}, not {self.network.encoder.backbone}")
+        if saved.decoder:
+            self.use_decoder(saved.decoder)
+        self._saved = saved if self._saved is None else self._saved + saved
+        note = f"Support: a saved prototype{' with a fine-tuned decoder' if saved.decoder else ''}."
+        return Listed({}, saved.labels, [note])
+
+    def _sum(self, support: Support) -> SupportSums:
+        return sum_support(self.network, support, tuple(self._picked))
+
+    def _summed(self) -> dict[str, SupportSums]:
+        """Return the totals, after summing every support afresh if one could not be taken out."""
+        if self._totals is None:
+            fresh = copy.copy(self)
+            fresh._entries, fresh._totals = {}, {}
+            for key, entry in self._entries.items():
+                fresh.add_loader(key, entry.load)
+            self._entries, self._totals = fresh._entries, fresh._totals
+        return self._totals
+
+    def _relabelled(self, sums: SupportSums) -> SupportSums:
+        values = self.selection.values
+        return (sums.renamed(values[0]) if self.selection.one_object else sums).select_labels(values)
+
+    def _records(self) -> dict[str, Record]:
+        return {key: entry.record for key, entry in self._entries.items()}
+
+    def _select(self) -> Selection:
+        return Selection(self._records(), self._saved, tuple(self._picked), self._built_in)
+
+    def _describe(self) -> None:
+        self.selection = selection = self._select()
+        names = self._read.names | {value: name for value, name in self._picked.items() if name}
+        self.labels = {value: names.get(value) or default_name(value, selection.values) for value in selection.values}
+        self.notes = self._read.notes + describe(self._records(), selection.left_out, self.labels)
+        if self._entries and self._saved is None:
+            self.notes.append(selection.blend.note(bool(selection.kept)))
+        digests = [record.digest for record in selection.kept.values()]
+        parts = [selection.values, self._saved.digest if self._saved else "", weights_digest(self._decoder), digests]
+        self.fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+    def _basis(self) -> list[Any]:
+        """What stored sums and records depend on, besides the supports."""
+        built_in = weights_digest({"readout": self._built_in.prototype.readout})
+        saved = self._saved.digest if self._saved else ""
+        return [software_digest(), self.network.encoder.fingerprint, built_in, saved, sorted(self._picked)]
+
+
+def load_support(network: FewShotSegNet, support: Supports = None, labels: Labels = None) -> SupportSet:
+    """Make ``network`` follow a support folder, a saved prototype or ``(image, mask)`` pairs.
+
+    With no support it keeps its built-in prototype.
+
+    Raises:
+        InputError: a file cannot be used, or no support shows one of the labels.
+    """
+    supports = SupportSet(network, labels)
+    supports.read(support)
+    selection = supports._select()
+    if support is None:
+        _check_built_in(network, list(selection.values))
+    elif selection.missing:
+        where, shown = some_of(supports.keys) or support, some_of(list(map(str, selection.shown)))
+        if not shown:
+            raise InputError(f"the support shows no object anywhere: {where}")
+        raise InputError(f"labels: no support has the value {selection.missing[0]}; there is {shown} in {where}")
+    supports.apply()
+    return supports
+
+
+def _check_built_in(network: FewShotSegNet, values: list[int]) -> None:
+    own = network.prototype.values
+    if not network.prototype.readout.any():
+        raise InputError(f"the checkpoint has no prototype for the encoder {network.encoder.backbone}: give a support")
+    if len(own) == 1 < len(values):
+        raise InputError("the built-in prototype has one label: several need a support that shows them")
+    if len(own) > 1 and values != own:
+        raise InputError(f"labels: the checkpoint's are {', '.join(map(str, own))}, in that order")
