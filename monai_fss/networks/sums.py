@@ -140,7 +140,7 @@ class SupportSums:
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> SupportSums:
         """Undo :meth:`to_tensors`."""
         stored: dict[str, Any] = {name: tensor.cpu() for name, tensor in tensors.items()}
-        packed = cls(**stored | {"values": tuple(stored["values"].tolist())})
+        packed = cls(values=tuple(stored.pop("values").tolist()), **stored)
         return packed._with({name: _unpacked(total) for name, total in packed._sums(SYMMETRIC).items()})
 
 

@@ -27,7 +27,11 @@ def load_scan(image: Image, size: int) -> Scan:
         return read_image(image, size)
     if not isinstance(image, Scan):
         with naming("the array"):
-            return to_scan(_frames_in_memory(image), size)
+            frames = _frames_in_memory(image)
+            if FILES_KEY not in getattr(image, "meta", {}) or not 0 <= frames.values.min() <= frames.values.max() <= 1:
+                return to_scan(frames, size)
+        # `ScanReader` has scaled it for display, and a volume must not be windowed twice.
+        image = Scan(np.rint(255 * frames.geometry.upright(frames.values)).astype(np.uint8), frames.geometry)
     if image.pixels.shape[1:3] == (size, size):
         return image
     return Scan(np.concatenate([scan_from_array(plane, size).pixels for plane in image.pixels]), image.geometry)

@@ -62,6 +62,14 @@ def test_a_volume_in_memory_gives_the_network_the_files_pixels(volume, read):
     assert scan.geometry.spacing == pytest.approx(expected.geometry.spacing)
 
 
+def test_a_ct_from_our_reader_is_not_windowed_twice(tmp_path):
+    hounsfield = np.random.default_rng(0).choice([-1000, -100, 40, 100], (30, 20, 6)).astype(np.int16)
+    nibabel.save(nibabel.Nifti1Image(hounsfield, AFFINE), tmp_path / "ct.nii")
+    for display in (True, False):
+        image = LoadImage(reader=ScanReader(display), ensure_channel_first=True)(tmp_path / "ct.nii")
+        assert np.array_equal(load_scan(image, 64).pixels, read_image(tmp_path / "ct.nii", 64).pixels)
+
+
 @pytest.mark.parametrize("shape", [(9,), (1, 3, 20, 20), (4, 20, 20, 20), (1, 1, 20, 20, 20)])
 def test_a_batch_or_several_modalities_are_refused(shape):
     with pytest.raises(InputError, match="for a volume, not"):
