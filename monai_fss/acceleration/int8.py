@@ -98,8 +98,8 @@ def calibration_images(count: int, size: int) -> Tensor:
         images = torch.lerp(images, paint(), torch.sigmoid(blobs * (4 + 60 * uniform() ** 2)))
     # Scans are dark, grainy and black outside the body. Without such images here, their error is half as large again.
     generator.manual_seed(1)
-    grain = F.interpolate(torch.randn(count, 1, size // 2, size // 3, generator=generator), size, mode="bicubic")
-    scans = images.mean(1, keepdim=True).clamp(0, 1) ** 2 * (1 + grain / 4)
+    speckle = F.interpolate(torch.randn(count, 1, size // 2, size // 3, generator=generator), size, mode="bicubic")
+    scans = images.mean(1, keepdim=True).clamp(0, 1) ** 2 * (1 + speckle / 4)
     images[::3] = scans[::3]
     images[::2] *= noise(3)[::2] > -0.6
     return images.clamp(0, 1)

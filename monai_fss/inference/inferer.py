@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from monai.data import MetaTensor
+from monai.data import MetaTensor, to_affine_nd
 from monai.inferers import Inferer
 from monai.transforms.utils import scale_affine
 from torch import Tensor
@@ -56,7 +56,7 @@ class FewShotInferer(Inferer):
         answer.is_batch = True
         if isinstance(inputs, MetaTensor):
             answer.copy_meta_from(inputs)
-        scale = scale_affine((*images.shape[2:4], 1), (*logits.shape[2:4], 1))
+        scale = to_affine_nd(answer.affine.shape[-1] - 1, scale_affine(images.shape[2:4], logits.shape[2:4]))
         answer.meta.update(
             affine=torch.from_numpy(answer.affine.cpu().numpy() @ scale),
             likeness=likeness,

@@ -20,7 +20,7 @@ LENS_MARGIN = 5
 RIM_REACH = 5  # an object this near the view's edge was stopped by the rim, not by its own outline
 MIN_SOLIDITY = 0.9
 LENS_SOLIDITY = 0.97
-MIN_STABILITY = 0.4  # the object's area cut a little higher, over its area cut a little lower
+MIN_STABILITY = 0.4  # the object's area at a higher threshold, over its area at a lower one
 RIM_WEIGHT = 4  # of the edges that tie the rim together, as a multiple of all other edges
 
 
