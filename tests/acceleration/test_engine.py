@@ -76,7 +76,7 @@ def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network,
         with torch.no_grad():
             prediction = network.predict(images)
             expected = head(levels[:count], images, network.prototype, network.decoder, distilled)
-            torch.testing.assert_close(tuple(prediction), expected, atol=1e-2, rtol=1e-3)
+            torch.testing.assert_close(tuple(prediction), expected, atol=2e-3, rtol=1e-3)
         return prediction.logits
 
     seen = [check(DISTILLED_LEVELS, network.distilled)]

@@ -70,7 +70,7 @@ def test_it_still_answers_for_the_built_in_share_of_a_support(network, samples, 
 def test_with_all_the_share_it_answers_as_it_does_alone(network, skin):
     whole = undistilled(network)
     whole.prototype.built_in_share = 1.0
-    torch.testing.assert_close(whole(skin), network(skin), atol=1e-2, rtol=1e-3)
+    torch.testing.assert_close(whole(skin), network(skin), atol=2e-3, rtol=1e-3)
 
 
 def of_release_0_3(network):
