@@ -77,11 +77,11 @@ def _export_labels(**options: Any) -> None:
     print(f"Labels exported to {options['folder']}: {export_labels(**options)}")
 
 
-def _export_bundle(folder: Path) -> None:
-    """Copy the MONAI bundle into a new folder."""
+def _export_bundle(**options: Any) -> None:
+    """Copy the MONAI bundle into a new folder. With --support, the copy follows that support."""
     from monai_fss.run.export import export_bundle
 
-    print(f"Bundle: {export_bundle(folder)}")
+    print(f"Bundle: {export_bundle(**options)}")
 
 
 def _demo(output: Path, **keys: Any) -> None:
@@ -120,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=MASK_SUFFIXES,
         help="that of the masks (default: png for pictures, nifti where it can hold a volume)",
     )
+    add("--probabilities", action="store_true", help="also write each label's probabilities, on the image's own grid")
 
     add = command("fit", _fit, "--labels", "--encoder-weights", "--device", "--overwrite")
     add("support", type=Path, metavar="SUPPORT", help="a support folder")
@@ -147,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     add("folder", type=Path, metavar="FOLDER", help="the support folder to make")
     add("--output", type=Path, metavar="LABELS", help="as it was given to the label command")
 
-    add = command("export-bundle", _export_bundle)
+    add = command("export-bundle", _export_bundle, "--support", "--labels", "--encoder-weights", "--device")
     add("folder", type=Path, metavar="FOLDER", help="the bundle's root")
 
     add = command("demo", _demo, "--device", "--overwrite")

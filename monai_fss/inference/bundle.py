@@ -63,7 +63,7 @@ def load_weights(network: torch.nn.Module, checkpoint: Path, device: str | torch
                 if member := archive.testzip():
                     raise zipfile.BadZipFile(member)
         state = torch.load(checkpoint, map_location="cpu", weights_only=True)
-        network.load_state_dict(state.get("model", state))
+        torch.nn.Module.load_state_dict(network, state.get("model", state))  # `BundleSegNet` would read its support
     except OSError:
         raise
     except Exception as error:  # damaged bytes make zipfile and pickle raise nearly anything

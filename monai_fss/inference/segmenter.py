@@ -16,7 +16,7 @@ from monai_fss.inference.pipeline import Pipeline, Result
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.ledger import Ledger, backup_notes
 from monai_fss.run.earlier_masks import MaskIndex
-from monai_fss.run.options import as_format
+from monai_fss.run.options import as_flag, as_format
 from monai_fss.run.results import ResultFolder
 from monai_fss.run.summary import UNASKED_SEG, Summary
 from monai_fss.support.support_set import SupportSet
@@ -35,6 +35,7 @@ class Segmenter:
         encoder_weights: a local file with the encoder's weights, for a machine with no network.
         output: the folder in which masks of files are saved. By default nothing is written.
         format: ``"png"``, ``"nifti"`` or ``"dicom-seg"``; by default PNG for pictures and NIfTI for volumes.
+        probabilities: also save each label's probabilities, under ``output/probabilities``.
         overwrite: make every mask again. Corrected and foreign files in the way move to ``output/backups``.
         device: such as ``"cpu"`` or ``"cuda:1"``. By default a GPU if there is one.
         keys: any other key of ``inference.json``, such as ``batch_size``.
@@ -56,12 +57,14 @@ class Segmenter:
         *,
         output: str | Path | None = None,
         format: str | None = None,
+        probabilities: bool = False,
         overwrite: bool = False,
         device: str | torch.device | None = None,
         **keys: Any,
     ) -> None:
-        self._format = as_format(format)
+        self._format, self._probabilities = as_format(format), as_flag("probabilities", probabilities)
         self._keys = {"output": output, "format": format, "overwrite": overwrite, "device": device, **keys}
+        self._keys["probabilities"] = probabilities
         bundle = open_bundle(
             support=support, labels=labels, preset=preset, encoder_weights=encoder_weights, **self._keys
         )
@@ -86,7 +89,7 @@ class Segmenter:
         if len(sources) > 1:
             raise InputError(f"{image} holds several images: use segment_folder")
         self._index = self._index or MaskIndex(self._ledger)
-        folder = ResultFolder(self._ledger, self.pipeline, sources, self._format, self._index)
+        folder = ResultFolder(self._ledger, self.pipeline, sources, self._format, self._index, self._probabilities)
         folder.keep_earlier_names()
         folder.check()
         (task,) = folder.tasks

@@ -40,6 +40,7 @@ class FolderEvaluator(Evaluator):
         batch_size: pictures for one call of the network; by default what suits the device.
         passed_over: counts of the files that are not images, for the summary.
         val_handlers: ignite handlers. An iteration's output is a list of the items that ``Pipeline.predict`` gives.
+        probabilities: also write each label's probabilities.
     """
 
     summary: Summary
@@ -53,11 +54,12 @@ class FolderEvaluator(Evaluator):
         batch_size: int | None = None,
         passed_over: Mapping[str, int] | None = None,
         val_handlers: Sequence[Any] | None = None,
+        probabilities: bool = False,
     ) -> None:
         super().__init__(pipeline.device, iter(()), val_handlers=val_handlers, decollate=False)
         self.logger.setLevel(logging.CRITICAL)  # ignite would tell of each error twice more
         self.dataset, self.ledger, self.pipeline = dataset, ledger, pipeline
-        self.format = format
+        self.format, self.probabilities = format, probabilities
         self.workers = min(usable_cores(), MAX_WORKERS)
         self.batch_size = default_batch_size(pipeline.network) if batch_size is None else batch_size
         as_count("batch_size", self.batch_size)
@@ -70,7 +72,9 @@ class FolderEvaluator(Evaluator):
         with unwrapped_errors(), ExitStack() as stack:
             if is_first_process():
                 stack.enter_context(self.ledger.exclusive())
-            self._folder = ResultFolder(self.ledger, self.pipeline, sources, self.format)
+            self._folder = ResultFolder(
+                self.ledger, self.pipeline, sources, self.format, probabilities=self.probabilities
+            )
             self._tasks = self._folder.tasks
             if is_first_process():
                 self._folder.check()

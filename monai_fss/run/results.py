@@ -22,6 +22,7 @@ from monai_fss.report.page import REPORT
 from monai_fss.report.segmentation import write_segment_report
 from monai_fss.report.thumbnails import save_thumbnail
 from monai_fss.run.earlier_masks import EarlierMasks, MaskIndex, Notes, Task
+from monai_fss.run.probabilities import ProbabilityFiles
 from monai_fss.transforms.loading import to_pixels
 
 COLUMNS = ("image", "mask", "status", "confidence", "message")
@@ -45,11 +46,13 @@ class ResultFolder:
         sources: Sequence[Source],
         format: str | None = None,
         index: MaskIndex | None = None,
+        probabilities: bool = False,
     ) -> None:
         self.ledger = ledger
         self.format = format
         self._support = pipeline.support
         self._settings = pipeline.fingerprint()
+        self._probabilities = ProbabilityFiles(ledger, self._settings, probabilities)
         self._index = index or MaskIndex(ledger)
         names = mask_names(sources, format)
         self.tasks = [Task(source, f"{MASKS}/{names[source]}") for source in sources]
@@ -92,11 +95,12 @@ class ResultFolder:
     def finished_row(self, task: Task) -> Row | None:
         """Return the row of a mask that is intact and up to date. One that is out of date is removed."""
         earlier = self._earlier.of(task)
+        self._probabilities.remove_outdated(task, earlier)
         if not all(map(self.ledger.is_intact, earlier)):
             return None
         notes, origin = earlier.get(task.mask, {}), self._origin(task)
         is_current = all(notes.get(key) == origin[key] for key in ("image", "content", "settings"))
-        is_kept = is_current and not self.ledger.overwrite
+        is_kept = is_current and not self.ledger.overwrite and not self._probabilities.is_missing(task)
         for name in earlier.keys() - ({task.mask} if is_kept else set()):
             self.ledger.remove(name)
         if is_kept and notes["path"] != origin["path"]:
@@ -135,11 +139,12 @@ class ResultFolder:
         return self._row(task, item, slices, status=status, message=message), slices
 
     def save(self, task: Task, item: Item, result: Result) -> Row:
-        """Write a result's mask and thumbnail, and return its row."""
+        """Write a result's mask, thumbnail and any probabilities, and return its row."""
         verdict = {"status": result.status, "message": result.message, "unlike": result.unlike}
         row = self._row(task, item, result.slices, confidence=round(result.confidence, 3), **verdict)
         earlier, labels = self._earlier.of(task), self._support.labels
         notes = {**self._origin(task), "pixels": _pixel_digest(item), "labels": labels, "row": row}
+        self._probabilities.save(task, result)
         with self.ledger.write(task.mask, notes) as path:
             write_mask(result.slices, result.geometry, path, self.format, labels)
         self._remove_others(task, earlier)
@@ -168,6 +173,7 @@ class ResultFolder:
 
     def _remove_others(self, task: Task, earlier: Mapping[str, Notes]) -> None:
         output = self.ledger.output
+        self._probabilities.remove_outdated(task, earlier)
         for name in earlier.keys() - {task.mask}:
             path = output / name
             if path.exists() and path.samefile(output / task.mask):  # a link, or a disk that ignores letter case

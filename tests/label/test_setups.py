@@ -68,9 +68,11 @@ def test_a_team_server_asks_for_a_login_and_checks_roles(realm, tmp_path):
             on.client.save_label("scene_0.png", save(tmp_path / ".label.png", scene(0)[1] == 1))
 
 
-def test_the_exported_bundle_runs_in_the_stock_app(samples, tmp_path):
+@pytest.mark.parametrize("has_support", [False, True])
+def test_the_exported_bundle_runs_in_the_stock_app(has_support, skin_support, samples, tmp_path):
+    support, options = (skin_support, ["--support", str(skin_support)]) if has_support else (None, [])
     app = shutil.copytree(f"{sysconfig.get_path('data')}/monailabel/sample-apps/monaibundle", tmp_path / "app")
-    assert main(["export-bundle", str(app / "model/fss_segmentation")]) == 0
+    assert main(["export-bundle", str(app / "model/fss_segmentation"), *options]) == 0
     (tmp_path / "studies").mkdir()
     shutil.copy(samples / "a.png", tmp_path / "studies")
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -87,8 +89,9 @@ def test_the_exported_bundle_runs_in_the_stock_app(samples, tmp_path):
         [*command, "--host", "127.0.0.1", "--port", port], {"MONAI_LABEL_TRACKING_ENABLED": "false"}
     ) as server:
         path, _ = server.client.infer("fss_segmentation", "a", {"result_extension": ".nrrd", "result_dtype": "uint8"})
-        mask, expected = np.squeeze(itk_array(path)), Segmenter()(samples / "a.png").mask
-    assert mask.shape == expected.shape and dice(mask, expected) >= 0.995
+        mask, expected = np.squeeze(itk_array(path)), Segmenter(support)(samples / "a.png").mask
+    assert mask.shape == expected.shape
+    assert all(dice(mask == value, expected == value) >= 0.995 for value in np.unique(expected))
 
 
 @pytest.mark.parametrize(("options", "cause"), [([], "cannot listen"), (["--allow-origin", "*"], "must be one origin")])

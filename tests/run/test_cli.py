@@ -50,6 +50,8 @@ def test_a_usage_error_is_one_line(capsys, arguments, named):
         ("demo --output out --device xla", "device 'xla' cannot be used"),
         ("fit empty --output prototype", "empty"),
         ("evaluate empty in --output out", "empty"),
+        ("export-bundle out --support missing", "missing"),
+        ("export-bundle out --labels 1=cell", "needs --support"),
         ("export-bundle in", "not an empty folder"),
     ],
 )

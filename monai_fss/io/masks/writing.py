@@ -74,9 +74,7 @@ def write_mask(
             cause = "tilted" if geometry.evenly_spaced else "missing or unevenly spaced"
             source = geometry.dicom_files[0].parent if geometry.dicom_files else path
             raise InputError(f"{source}: slices are {cause}, which NIfTI cannot hold; use the dicom-seg format")
-        content = _encode_nifti(mask, geometry)
-        if not path.name.lower().endswith(".nii"):
-            content = igzip.compress(content, 1, mtime=0)
+        content = encode_nifti(geometry.to_source(mask), geometry, zipped=not path.name.lower().endswith(".nii"))
     else:
         from monai_fss.io.dicom.seg.writing import encode_segmentation
 
@@ -109,11 +107,11 @@ def _encode_png(picture: np.ndarray, geometry: Geometry) -> bytes:
     return bytes(png_encode(picture, level=1, strategy=PNG.STRATEGY.RLE, filter=PNG.FILTER.NONE))
 
 
-def _encode_nifti(mask: np.ndarray, geometry: Geometry) -> bytes:
-    voxels = geometry.to_source(mask)
-    image = with_fields(voxels[..., 0] if geometry.is_2d else voxels, fields_for(geometry))
+def encode_nifti(voxels: np.ndarray, geometry: Geometry, zipped: bool) -> bytes:
+    """A NIfTI file of (columns, rows, frames[, labels]) that lies on its source."""
+    image = with_fields(voxels[..., 0] if geometry.is_2d and voxels.ndim == 3 else voxels, fields_for(geometry))
     rising = tuple(range(geometry.stored_shape[0]))
     image.header["descrip"] = {rising: NAMES_RISE, rising[::-1]: NAMES_FALL}.get(geometry.slices_by_name, b"")
     if geometry.exif_orientation != 1:
         image.header["descrip"] = f"{UPRIGHT}{geometry.exif_orientation}"
-    return image.to_bytes()
+    return igzip.compress(image.to_bytes(), 1, mtime=0) if zipped else image.to_bytes()
