@@ -6,9 +6,11 @@ import shutil
 from importlib import import_module
 from pathlib import Path
 
+import nibabel
 import pytest
 
-from monai_fss import cli
+from monai_fss import Segmenter, cli
+from tests.masks import dice
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("bundles/*/docs/*.md")]
@@ -28,6 +30,17 @@ def test_python_examples_run(page, samples, tmp_path, monkeypatch):
     namespace = {}
     for number, block in enumerate(blocks(page, "python"), start=1):
         exec(compile(block, f"{named(page)}, example {number}", "exec"), namespace)
+
+
+def test_the_decathlon_example_scores_the_mask_that_segmenter_gives(samples, monkeypatch):
+    monkeypatch.chdir(samples)
+    exec(blocks(ROOT / "docs/monai.md", "python")[0], namespace := {})
+    *supports, (image, label) = [(case["image"], case["label"]) for case in namespace["cases"]]
+    mask, truth = Segmenter(supports, device="cpu")(image).mask, nibabel.load(label).get_fdata()
+    expected = (dice(mask == 1, truth == 1) + dice(mask == 2, truth == 2)) / 2
+    assert expected > 0.85
+    # The example's inferer enlarges the logits before the clean-up.
+    assert namespace["evaluator"].state.metrics["dice"] == pytest.approx(expected, abs=0.005)
 
 
 def test_commands_parse():

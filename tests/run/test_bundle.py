@@ -4,7 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
-from importlib.metadata import version
+import tomllib
 from pathlib import Path
 
 import monai.bundle
@@ -46,7 +46,8 @@ def run(segment, monkeypatch):
 def test_the_metadata_verifies():
     monai.bundle.verify_metadata(meta_file=METADATA, filepath=Path(__file__).with_name("metadata_schema.json"))
     metadata = json.loads(Path(METADATA).read_text())
-    assert metadata["version"] == metadata["required_packages_version"]["monai-fss"] == version("monai-fss")
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert metadata["version"] == metadata["required_packages_version"]["monai-fss"] == project["version"]
     assert all((bundle_root() / name).is_file() for name in ("LICENSE", "docs/README.md", "models/model.pt"))
 
 
