@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 # Each may import only those before it.
 LAYERS = [
     "errors",
+    "digests",
     "io",
     "data",
     "cache",
@@ -35,7 +36,7 @@ LAYERS = [
     "label",
     "cli",
 ]
-TENSORS_ONLY = {"networks": {"errors"}, "metrics": {"errors"}}
+TENSORS_ONLY = {"networks": {"errors", "digests"}, "metrics": {"errors"}}
 
 
 def imports(node):

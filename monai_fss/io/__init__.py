@@ -1,1 +1,5 @@
-"""Reading and writing files. The public names are in `monai_fss.data`."""
+"""Reading and writing files. `monai_fss.data` exports the same public names."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -15,6 +15,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.own_folders import BACKUPS, LEDGER_FOLDER
@@ -22,12 +23,6 @@ from monai_fss.io.own_folders import BACKUPS, LEDGER_FOLDER
 VERSION = 2
 _RECORDS = Path(LEDGER_FOLDER, "records")
 _STAMP = "%Y-%m-%d_%H%M%S"
-
-
-def file_digest(path: Path) -> str:
-    """Return the SHA-256 of a file's content."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def record_path(output: Path, name: str) -> Path:

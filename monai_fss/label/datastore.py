@@ -11,6 +11,7 @@ from typing import Any
 
 from monailabel.interfaces.datastore import Datastore
 
+from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.io.dicom import header as dicom_header
 from monai_fss.io.folders.sources import Source
@@ -18,7 +19,6 @@ from monai_fss.io.formats import Format, format_by_content, stem
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.guards import naming
 from monai_fss.io.images.reading import read_geometry
-from monai_fss.io.ledger import file_digest
 from monai_fss.label.export import copy_support
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_label

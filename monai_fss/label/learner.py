@@ -7,11 +7,11 @@ import logging
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 
+from monai_fss.digests import file_digest
 from monai_fss.errors import InputError, one_line
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.io.formats import stem
 from monai_fss.io.images.reading import read_image
-from monai_fss.io.ledger import file_digest
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.label.grid import Grid, as_offered
 from monai_fss.label.incoming import read_label

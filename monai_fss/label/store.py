@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from monai_fss.digests import file_digest
 from monai_fss.errors import InputError, one_line, printable
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.folders.sources import PathLike, Source, find_images
 from monai_fss.io.formats import format_by_name, stem
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.guards import naming
-from monai_fss.io.ledger import file_digest
 from monai_fss.io.own_folders import FINAL, LABEL_NAMES
 from monai_fss.label.adoption import image_of
 from monai_fss.label.outgoing import write_file

@@ -8,12 +8,12 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.formats import data_files
 from monai_fss.io.guards import naming
-from monai_fss.io.ledger import file_digest
 
 VERSION = 2
 _SAMPLE_BYTES = 4096

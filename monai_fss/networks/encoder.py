@@ -1,7 +1,6 @@
 """The frozen encoder."""
 
 import functools
-import hashlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.networks.backbone import Backbone
 
@@ -110,7 +110,6 @@ class PyramidEncoder(nn.Module):
 
 def _sha256(weights: Path) -> str:
     try:
-        with weights.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_digest(weights)
     except OSError as error:
         raise InputError(f"Cannot read the encoder weights {weights}: {error.strerror}.") from error

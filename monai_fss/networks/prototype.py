@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from monai_fss.networks.label_values import default_values
 from monai_fss.networks.ridge import solve_ridge
-from monai_fss.networks.sums import CELLS, SupportSums, cosines, default_values
+from monai_fss.networks.sums import CELLS, SupportSums, cosines
 
 LEVELS = 4
 RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level

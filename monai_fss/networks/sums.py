@@ -11,16 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from monai_fss.networks.label_values import default_values
+
 CELLS = 2  # a token predicts the mask in CELLS x CELLS parts of its patch
 SHAPE_GRID = 32  # G, the side of a volume's shape
 PER_LABEL = {"per_label": True}  # marks a sum whose first axis runs along the labels
 SYMMETRIC = {"symmetric": True}
-OBJECT = 255  # the value of a lone object that nobody gave a value
-
-
-def default_values(labels: int) -> tuple[int, ...]:
-    """The mask values of labels that were given none."""
-    return (OBJECT,) if labels == 1 else tuple(range(1, labels + 1))
 
 
 def token_grid(levels: Sequence[Tensor]) -> Sequence[int]:

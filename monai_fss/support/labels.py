@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from monai_fss.errors import InputError
 from monai_fss.io.guards import MAX_LABELS
-from monai_fss.networks.sums import OBJECT
+from monai_fss.networks.label_values import OBJECT
 
 Labels = str | int | Mapping[int, str] | Iterable[int | str] | None
 Values = tuple[int, ...]

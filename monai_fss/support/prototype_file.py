@@ -13,10 +13,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.formats import format_by_content
-from monai_fss.io.ledger import file_digest
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.weights import nest, unnest
 

@@ -2,7 +2,6 @@
 
 import json
 import runpy
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -93,13 +92,6 @@ def test_a_support_is_not_overwritten_by_the_shipped_weights(run, segment, sampl
 def test_bad_input_has_its_cause(run, keys, cause):
     Path("empty").mkdir()
     assert cause in run(**keys)
-
-
-def test_the_cause_is_the_last_line_that_the_command_prints(tmp_path):
-    command = [sys.executable, "-m", "monai.bundle", "run", "--config_file", INFERENCE, "--suport-dir", "x"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert done.stderr.endswith("error: the bundle has no key 'suport_dir': did you mean 'support_dir'?\n")
 
 
 def test_keys_in_overlays_and_argument_files_are_checked_too(run, segment):

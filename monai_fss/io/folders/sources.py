@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.io.annotations import layouts
 from monai_fss.io.annotations.annotation import Annotation
@@ -17,7 +18,6 @@ from monai_fss.io.folders import ph2_layout
 from monai_fss.io.formats import Format, data_files, format_by_content, format_by_name
 from monai_fss.io.guards import naming
 from monai_fss.io.images.pictures import count_pages, open_picture
-from monai_fss.io.ledger import file_digest
 from monai_fss.io.own_folders import FINAL, LEDGER_FOLDER, MASKS, PROBABILITIES
 
 PathLike = str | os.PathLike[str]
