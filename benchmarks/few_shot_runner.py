@@ -18,8 +18,8 @@ import torch
 from benchmarks.common import argument_parser
 from monai_fss.acceleration.encoder import AcceleratedEncoder
 from monai_fss.inference.bundle import default_device
+from monai_fss.inference.looks import PRESETS
 from monai_fss.inference.pipeline import Pipeline
-from monai_fss.inference.presets import PRESETS
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.images.reading import Scan, read_image

@@ -9,10 +9,12 @@ from monai_fss.acceleration.encoder import AcceleratedEncoder, accelerate, engin
 from monai_fss.acceleration.engine import run_compiled, source_digest
 from monai_fss.networks.decoder import FewShotDecoder
 from monai_fss.networks.distilled import DistilledHead
+from monai_fss.networks.earlier.decoder import EarlierDecoder
 from monai_fss.networks.encoder import PyramidEncoder
-from monai_fss.networks.head import head
-from monai_fss.networks.prototype import LEVELS, Prototype
-from monai_fss.networks.segnet import FewShotSegNet, Prediction
+from monai_fss.networks.head import Prediction, head
+from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.readouts import LEVELS
+from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.weights import weights_digest
 
 
@@ -27,33 +29,35 @@ class AcceleratedSegNet(FewShotSegNet):
         super().__init__(encoder, decoder)
         accelerate(self.encoder)
 
-    def decode(self, levels: Sequence[Tensor], images: Tensor, prototype: Prototype) -> Prediction:
-        if not self._can_compile(images):
-            return super().decode(levels, images, prototype)
+    def decode(self, levels: Sequence[Tensor], views: Tensor, prototype: Prototype, **hints: Tensor) -> Prediction:
+        if not self._can_compile(views):
+            return super().decode(levels, views, prototype, **hints)
         tensors = {} if prototype.distilled else prototype.head_inputs()
-        flat = _FlatHead(self.decoder, self.distilled_head(prototype), list(tensors))
-        key = f"{weights_digest(flat.state_dict())} {list(tensors)} {source_digest('networks/*.py')}"
-        channels_last = (level.permute(0, 2, 3, 1) for level in levels)
-        return Prediction(*run_compiled(key, lambda: flat, [engine_rgb(images), *channels_last], [*tensors.values()]))
+        flat = _FlatHead(self.decoder, self.distilled_head(prototype), list(hints), list(tensors))
+        key = f"{weights_digest(flat.state_dict())} {[*hints, *tensors]} {source_digest('networks/**/*.py')}"
+        batched = [engine_rgb(views), *(level.permute(0, 2, 3, 1) for level in levels), *hints.values()]
+        return Prediction(*run_compiled(key, lambda: flat, batched, [*tensors.values()]))
 
     def _can_compile(self, images: Tensor) -> bool:
         """A compiled copy has no gradients, and the cache knows only this package's code."""
-        is_frozen = type(self.decoder) is FewShotDecoder and not self.decoder.training and not torch.is_grad_enabled()
+        is_ours = type(self.decoder) in (FewShotDecoder, EarlierDecoder)
+        is_frozen = is_ours and not self.decoder.training and not torch.is_grad_enabled()
         return is_frozen and isinstance(self.encoder, AcceleratedEncoder) and self.encoder.uses_engine(images)
 
 
 class _FlatHead(nn.Module):
-    """`head` with nothing but tensors for arguments: the images, the levels, and the prototype's ``names``."""
+    """`head` with nothing but tensors for arguments: the views, the levels, the hints, and the prototype's own."""
 
-    def __init__(self, decoder: nn.Module, distilled: DistilledHead | None, names: list[str]) -> None:
+    def __init__(self, decoder: nn.Module, distilled: DistilledHead | None, hints: list[str], names: list[str]) -> None:
         super().__init__()
-        self.decoder, self.distilled, self.names = decoder, distilled, names
+        self.decoder, self.distilled, self.hints, self.names = decoder, distilled, hints, names
 
-    def forward(self, images: Tensor, *tensors: Tensor) -> tuple[Tensor, Tensor]:
-        count = len(tensors) - len(self.names)
+    def forward(self, views: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+        count = len(tensors) - len(self.hints) - len(self.names)
+        named = dict(zip(self.hints + self.names, tensors[count:], strict=True))
         prototype = Prototype((1,) * LEVELS)  # too small for a tensor that is no input to go unnoticed
         prototype.distilled = not self.names
-        for name, tensor in zip(self.names, tensors[count:], strict=True):
-            setattr(prototype, name, tensor)
+        for name in self.names:
+            setattr(prototype, name, named.pop(name))
         levels = [level.permute(0, 3, 1, 2) for level in tensors[:count]]
-        return head(levels, images, prototype, self.decoder, self.distilled)
+        return tuple(head(levels, views, prototype, self.decoder, self.distilled, **named))

@@ -1,5 +1,7 @@
-"""The inferer: runs the network on a batch of pictures, or on the slices of a volume."""
+"""The inferer: runs the network on pictures or on the slices of a volume, at the scale that the supports chose."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,16 +12,29 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_fss.errors import one_of
-from monai_fss.inference.presets import PRESETS
+from monai_fss.inference.looks import CLOSE, PRESETS, Look, look_again
+from monai_fss.inference.unannotated import predict
 from monai_fss.inference.volume import follow_shape, smooth_across_slices, to_greys
-from monai_fss.networks.segnet import FewShotSegNet, Prediction
+from monai_fss.networks.encoder import checked_images
+from monai_fss.networks.head import Prediction
+from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.tiles import Tiler
+from monai_fss.networks.views import INPUT_SIZE, to_size
+from monai_fss.transforms.dictionary import original_of
+from monai_fss.transforms.loading import Original
 
 MASKS_AT_ONCE = 128  # the decoder's memory grows with images times labels
 IMAGES_PER_THREAD = 8  # threads wait for each other at the end of a batch
+MOST_LOGITS = 175_000_000  # of a volume at the view's size; past that they are kept at half of it
+TINY = 0.25  # a close view of less than this share of the side gets its logits at four times the view's size
 
 
 def default_batch_size(network: FewShotSegNet) -> int:
-    """How many pictures or slices suit one call of the network."""
+    """How many pictures suit one call of the inferer."""
+    return 1 if network.prototype.tile else _views_at_once(network)
+
+
+def _views_at_once(network: FewShotSegNet) -> int:
     readout, threads = network.prototype.readout, torch.get_num_threads()
     fitting = max(MASKS_AT_ONCE // len(readout), 1)
     return fitting if readout.is_cuda else min(IMAGES_PER_THREAD * threads, max(fitting, threads))
@@ -28,9 +43,11 @@ def default_batch_size(network: FewShotSegNet) -> int:
 class FewShotInferer(Inferer):
     """Segment pictures, or volumes slice by slice with the slices then made to agree.
 
+    Tiles and close views are cut from the source's own pixels where `LoadScand` made the input, and else from that.
+
     Args:
         preset: ``"default"`` or ``"accurate"``.
-        full_size: answer at the size of the input. Otherwise at the network's own, 112 x 112, which is quicker.
+        full_size: answer at the size of the input. Otherwise at the size that it was viewed at, which is quicker.
     """
 
     def __init__(self, preset: str = "default", full_size: bool = True) -> None:
@@ -42,14 +59,21 @@ class FewShotInferer(Inferer):
         """Map (B, C, H, W) to (B, L, H, W) logits, or (B, C, H, W, D) to (B, L, H, W, D).
 
         The result keeps the metadata of ``inputs``. It adds ``likeness``, (B,), which says how like the supports each
-        input is, and the prototype's ``single_object`` and ``label_values``, (B, L), for the post-processing.
+        input is, and, each (B, L), the decoder's expected DSC as ``quality`` and the prototype's ``single_object``
+        and ``label_values``.
         """
         images = inputs.as_subclass(Tensor)
+        traces = getattr(inputs, "applied_operations", [])
+        traces = traces if len(traces) == len(images) and isinstance(traces[0], list) else [traces] * len(images)
+        originals = [original_of(image, trace) for image, trace in zip(images, traces, strict=True)]
         if images.ndim == 5:
-            each = zip(*(self._volume(volume, network) for volume in images), strict=True)
-            logits, likeness = (parts[0][None] if len(parts) == 1 else torch.stack(parts) for parts in each)  # no copy
+            prediction = _stacked([self._volume(*each, network) for each in zip(images, originals, strict=True)])
+        elif network.prototype.tile:
+            pairs = zip(images, originals, strict=True)
+            prediction = _stacked([_in_tiles(own.read()[0] if own else image, network) for image, own in pairs])
         else:
-            logits, likeness = PRESETS[self.preset].predict(network, images)
+            prediction = self._pictures(images, originals, network)
+        logits, _, quality, likeness = prediction
         if self.full_size:
             logits = F.interpolate(logits, images.shape[2:], mode="bilinear" if images.ndim == 4 else "trilinear")
         answer = MetaTensor(logits, torch.eye(4).repeat(len(logits), 1, 1))
@@ -60,28 +84,94 @@ class FewShotInferer(Inferer):
         answer.meta.update(
             affine=torch.from_numpy(answer.affine.cpu().numpy() @ scale),
             likeness=likeness,
+            quality=quality.sigmoid(),
             single_object=network.prototype.single_object.cpu().expand(len(logits), -1),
+            # A pigmented lesion has no edge to follow, and a large photograph of one need not be decoded in full.
+            follows_edges=torch.full(
+                (len(logits), 1), not (network.prototype.distilled or network.prototype.built_in_share)
+            ),
             label_values=torch.tensor(network.prototype.values).expand(len(logits), -1),
         )
         return answer
 
-    def _volume(self, volume: Tensor, network: FewShotSegNet) -> Prediction:
-        slices = volume.permute(3, 0, 1, 2)  # (D, C, H, W)
-        logits, likeness = self._slices(slices, network)
-        greys = to_greys(slices, logits.shape[-1])
-        smooth_across_slices(logits, greys)
-        if (shape := network.prototype.volume_shape).numel() and len(logits) > 1:
-            follow_shape(logits, greys, shape.cpu())
-        # Much of a scan may lie beyond what the supports cover, so its most alike slices speak for it.
-        return Prediction(logits.permute(1, 2, 3, 0).to(volume.device), likeness.quantile(0.9))
+    def _looks(self, network: FewShotSegNet) -> tuple[Look, ...]:
+        return (CLOSE,) * network.prototype.scale.looks_closer + PRESETS[self.preset]
 
-    def _slices(self, slices: Tensor, network: FewShotSegNet) -> Prediction:
-        """Predict a batch at a time, into one tensor on the CPU."""
-        step = default_batch_size(network)
+    def _pictures(self, images: Tensor, originals: Sequence[Original | None], network: FewShotSegNet) -> Prediction:
+        prediction = predict(network, images)
+        if looks := self._looks(network):
+            side = INPUT_SIZE * (4 if network.prototype.close < TINY else 2)
+            pixels = [own.read(2 * side)[0] if own else image for image, own in zip(images, originals, strict=True)]
+            prediction = look_again(partial(predict, network), pixels, prediction, looks, side)
+        return prediction._replace(outline=prediction.logits)
+
+    def _volume(self, volume: Tensor, original: Original | None, network: FewShotSegNet) -> Prediction:
+        slices, prototype, looks = volume.permute(3, 0, 1, 2), network.prototype, self._looks(network)  # (D, C, H, W)
+        pixels = (
+            original.read(None if prototype.tile else 2 * INPUT_SIZE)
+            if original and (looks or prototype.tile)
+            else slices
+        )
+        is_small = max(original.shape[1:] if original else slices.shape[2:]) <= INPUT_SIZE // 2
+        is_many = len(slices) * len(prototype.values) * INPUT_SIZE**2 > MOST_LOGITS
+        side, step = INPUT_SIZE // (1 + (is_small or is_many)), default_batch_size(network)
         for start in range(0, len(slices), step):
             part = slice(start, start + step)
-            prediction = PRESETS[self.preset].predict(network, slices[part].contiguous())
-            if start == 0:
-                logits, likeness = (torch.empty(len(slices), *each.shape[1:]) for each in prediction)
-            logits[part], likeness[part] = prediction
-        return Prediction(logits, likeness)
+            if prototype.tile:
+                some = _in_tiles(pixels[start], network)
+            else:
+                some = look_again(
+                    partial(predict, network),
+                    list(pixels[part]),
+                    predict(network, slices[part].contiguous()),
+                    looks,
+                    INPUT_SIZE,
+                )
+                some = some._replace(outline=to_size(some.logits, side))
+            if start == 0:  # one tensor on the CPU, which the steps across slices then change in place
+                whole = Prediction(*(torch.empty(len(slices), *each.shape[1:]) for each in some))
+            for total, each in zip(whole, some, strict=True):
+                total[part] = each
+        logits = whole.outline
+        greys = to_greys(slices, list(logits.shape[2:]))
+        smooth_across_slices(logits, greys)
+        if prototype.volume_shape.numel() and len(logits) > 1 and not prototype.tile:
+            follow_shape(logits, greys, prototype.volume_shape.cpu())
+        return _of_parts(
+            logits.permute(1, 2, 3, 0).to(volume.device),
+            whole,
+            torch.stack([(each > 0).sum((1, 2)) for each in logits]),
+        )
+
+
+def _in_tiles(image: Tensor, network: FewShotSegNet) -> Prediction:
+    """Predict for one (C, H, W) image."""
+    tiles: list[Prediction] = []
+
+    def view(batch: Tensor) -> Tensor:
+        prediction = predict(network, batch.to(network.prototype.readout.device))
+        logits = prediction.logits
+        tiles.append(prediction._replace(outline=(logits > 0).sum((2, 3))))
+        return logits
+
+    tiler = Tiler(view, network.prototype.tile, INPUT_SIZE, _views_at_once(network))
+    logits = tiler.at_working_scale(checked_images(image[None])[0])
+    parts = Prediction(*(torch.cat(each).cpu() for each in zip(*tiles, strict=True)))
+    return _of_parts(logits, parts, parts.outline)
+
+
+def _of_parts(logits: Tensor, parts: Prediction, areas: Tensor) -> Prediction:
+    """Sum up N tiles or slices, in which (N, L) ``areas`` were found, as a batch of one with those ``logits``."""
+    quality = ((parts.quality.sigmoid() * areas).sum(0) / areas.sum(0).clamp(min=1)).logit(1e-4)
+    # Much of an image may lie beyond what the supports cover, so its most alike parts speak for it.
+    return Prediction(logits[None], parts.presence.amax(0)[None], quality[None], parts.likeness.quantile(0.9)[None])
+
+
+def _stacked(predictions: Sequence[Prediction]) -> Prediction:
+    """Join batches of one, at the size of the largest. A lone one is not copied."""
+    if len(predictions) == 1:
+        return predictions[0]
+    size = max((each.outline.shape[2:] for each in predictions), key=torch.Size.numel)
+    mode = "bilinear" if len(size) == 2 else "trilinear"
+    resized = [each._replace(outline=F.interpolate(each.outline, size, mode=mode)) for each in predictions]
+    return Prediction(*(torch.cat(each) for each in zip(*resized, strict=True)))

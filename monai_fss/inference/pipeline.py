@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from monai_fss.io.geometry import Geometry
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.weights import weights_digest
 from monai_fss.support.support_set import SupportSet
-from monai_fss.transforms.dictionary import geometry_of
+from monai_fss.transforms.dictionary import finer_pixels, geometry_of
 from monai_fss.transforms.loading import to_pixels
 from monai_fss.transforms.restore import clean_up, restore_probabilities
 
@@ -40,6 +40,7 @@ class Result:
         logits: (L, s, s) or (L, s, s, D), before post-processing.
         single_object: for each label, whether it is cleaned up as one object.
         geometry: the image's size, spacing and place.
+        own_pixels: reads the pixels whose edges the outline followed, if it did.
     """
 
     voxels: np.ndarray = field(repr=False)
@@ -49,6 +50,7 @@ class Result:
     logits: torch.Tensor = field(repr=False)
     single_object: Sequence[bool] = field(repr=False)
     geometry: Geometry = field(repr=False)
+    own_pixels: Callable[[], np.ndarray | None] | None = field(default=None, repr=False)
 
     @property
     def mask(self) -> np.ndarray:
@@ -64,7 +66,8 @@ class Result:
     def probabilities(self) -> np.ndarray:
         """(labels, *mask.shape) float32: each label against the rest, after the clean-up. Computed when first read."""
         geometry = self.geometry
-        upright = restore_probabilities(clean_up(self.logits, self.single_object), geometry.shape)
+        pixels = self.own_pixels() if self.own_pixels else None
+        upright = restore_probabilities(clean_up(self.logits, self.single_object), geometry.shape, pixels)
         return np.stack([geometry.as_given(geometry.to_source(label)) for label in upright])
 
     @property
@@ -106,24 +109,29 @@ class Pipeline:
 
     @torch.no_grad()
     def predict(self, items: Sequence[Item]) -> list[Item]:
-        """Add logits, as ``pred``, and what the inferer notes of them. Pictures share a batch; a volume is its own."""
+        """Add logits, as ``pred``, and what the inferer notes of them. Whole pictures share a batch."""
         predicted = [dict(item) for item in items]
-        pictures = [item for item in predicted if item["image"].ndim == 3]
-        volumes = [[item] for item in predicted if item["image"].ndim == 4]
-        for batch in filter(None, [pictures, *volumes]):
+        pictures = [item for item in predicted if item["image"].ndim == 3 and not self.network.prototype.tile]
+        others = [[item] for item in predicted if item["image"].ndim == 4 or self.network.prototype.tile]
+        for batch in filter(None, [pictures, *others]):
             # Grey broadcasts beside colour. In torch this would leave OpenMP threads spinning on the network's cores.
             images = torch.from_numpy(np.stack(np.broadcast_arrays(*(np.asarray(item["image"]) for item in batch))))
-            logits = self.inferer(images.to(self.device), self.network)
-            noted = (logits.meta[name].tolist() for name in ("likeness", "single_object"))
-            for item, pred, likeness, flags in zip(batch, logits.as_tensor().float().cpu(), *noted, strict=True):
-                item.update(pred=pred, likeness=likeness, single_object=flags)
+            inputs = MetaTensor(images.to(self.device), torch.eye(4).repeat(len(batch), 1, 1))
+            inputs.applied_operations = [getattr(item["image"], "applied_operations", []) for item in batch]
+            logits = self.inferer(inputs, self.network)
+            noted = {
+                name: logits.meta[name].tolist() for name in ("likeness", "quality", "single_object", "follows_edges")
+            }
+            for index, (item, pred) in enumerate(zip(batch, logits.as_tensor().float().cpu(), strict=True)):
+                item.update({name: each[index] for name, each in noted.items()}, pred=pred)
         return predicted
 
     def finish(self, item: Item) -> Result:
         """Turn a predicted item into a mask on its source."""
         logits, flags, geometry = item["pred"], item["single_object"], item["geometry"]
         with unwrapped_errors():
-            restored = self.postprocessing({**item, "pred": MetaTensor(logits, meta={"single_object": flags})})
+            noted = {name: item[name] for name in ("single_object", "follows_edges")}
+            restored = self.postprocessing({**item, "pred": MetaTensor(logits, meta=noted)})
         voxels, values = np.asarray(restored["pred"])[0], list(self.support.labels)
         assessment = assess(logits, item["likeness"], to_pixels(item["image"]), geometry.from_source(voxels), values)
         return Result(
@@ -134,6 +142,7 @@ class Pipeline:
             logits=logits,
             single_object=flags,
             geometry=geometry,
+            own_pixels=partial(finer_pixels, item["image"], logits) if item["follows_edges"][0] else None,
         )
 
     def fingerprint(self) -> str:

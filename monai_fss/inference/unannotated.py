@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from monai_fss.networks.blocks import resize
+from monai_fss.networks.head import Prediction
 from monai_fss.networks.prototype import mean_embedding
-from monai_fss.networks.segnet import FewShotSegNet, Prediction, to_view
+from monai_fss.networks.segnet import FewShotSegNet, to_view
 from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import hypercolumns
 
@@ -20,7 +21,8 @@ def predict(network: FewShotSegNet, images: Tensor) -> Prediction:
         return network.predict(images)
     views = to_view(images)
     levels = network.encode(views)
-    logits, likeness = network.decode(levels, views, prototype)
+    prediction = network.decode(levels, views, prototype)
+    logits = prediction.outline
     unlike, alike = COSINES
     cosines = mean_embedding(hypercolumns(levels[-1:]), len(prototype.centre)) @ prototype.centre
     weights = ((alike - cosines) / (alike - unlike)).clamp(0, 1)
@@ -29,4 +31,7 @@ def predict(network: FewShotSegNet, images: Tensor) -> Prediction:
         fiedler = SpectralPartition()([level[counts] for level in levels], views[counts]).fiedler
         fiedler = fiedler.where(fiedler != 0, -0.5)  # outside the field of view, as low as the rim
         spectral[counts] = resize(fiedler[:, None], list(logits.shape[2:])) - NEUTRAL_LEVEL
-    return Prediction(logits + SPECTRAL_WEIGHT * weights.view(-1, 1, 1, 1) * spectral, likeness)
+    spectral *= SPECTRAL_WEIGHT * weights.view(-1, 1, 1, 1)
+    return prediction._replace(
+        outline=logits + spectral, presence=prediction.presence + spectral.amax((2, 3)).clamp(min=0)
+    )

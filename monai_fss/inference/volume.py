@@ -70,11 +70,11 @@ def follow_shape(logits: Tensor, greys: Tensor, shape: Tensor) -> None:
         logits[part] = (chance[:, None] * shares).logit(1e-6)
 
 
-def to_greys(slices: Tensor, size: int) -> Tensor:
-    """Return (N, C, S, S) slices, uint8 or float in [0, 1], as (N, size, size) uint8 on the CPU."""
+def to_greys(slices: Tensor, size: list[int]) -> Tensor:
+    """Return (N, C, S, S) slices, uint8 or float in [0, 1], as (N, *size) uint8 on the CPU."""
     white = 1 if slices.dtype == torch.uint8 else 255
     parts = (part.float().mean(1, keepdim=True) * white for part in slices.split(SLICES_AT_ONCE))
-    return torch.cat([resize(part, [size, size])[:, 0].round().clamp(0, 255).byte().cpu() for part in parts])
+    return torch.cat([resize(part, size)[:, 0].round().clamp(0, 255).byte().cpu() for part in parts])
 
 
 def _ramp(values: Tensor, low: float, high: float) -> Tensor:

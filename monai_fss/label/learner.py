@@ -18,7 +18,6 @@ from monai_fss.label.incoming import read_label
 from monai_fss.label.store import LabelStore
 from monai_fss.label.ties import stamp
 from monai_fss.networks.segnet import FewShotSegNet
-from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.support.finetune import Tuning, finetune
 from monai_fss.support.labels import OBJECT, Labels, parse_labels
 from monai_fss.support.prototype_file import read_tensors, write_tensors
@@ -139,7 +138,7 @@ class Learner:
         label = label or store.final.get(name)
         if not name or label is None or not store.fingerprint(name).is_current():
             raise InputError("the image or its label has changed or gone")
-        scan = read_image(self.store.sources[name], SUPPORT_SIZE)
+        scan = read_image(self.store.sources[name])
         if stem(label.name) == PurePosixPath(name).name:  # as the store names them
             support = make_support(scan, read_mask(label, as_offered(scan.geometry)))
             if set(support.values) <= set(self.labels):

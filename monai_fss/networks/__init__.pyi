@@ -3,10 +3,10 @@ from .blocks import MSAG as MSAG
 from .blocks import DecoderBlock as DecoderBlock
 from .decoder import FewShotDecoder as FewShotDecoder
 from .encoder import PyramidEncoder as PyramidEncoder
+from .head import Prediction as Prediction
 from .paper import PaperSegNet as PaperSegNet
 from .prototype import Prototype as Prototype
 from .segnet import FewShotSegNet as FewShotSegNet
-from .segnet import Prediction as Prediction
 from .spectral import Partition as Partition
 from .spectral import SpectralPartition as SpectralPartition
 from .sums import SupportSums as SupportSums

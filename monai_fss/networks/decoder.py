@@ -1,144 +1,160 @@
-"""The default decoder: four CLKA / MS-AG blocks on the query's response to the prototype."""
+"""The decoder: four CLKA / MS-AG blocks on the query's response to the prototype."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize
-from monai_fss.networks.colour_cues import CUES, colour_cues
-from monai_fss.networks.evidence import AFFINITIES, Evidence, main_response, standardise
-from monai_fss.networks.prototype import CONTEXT, READOUTS, RIDGES
+from monai_fss.networks.evidence import Decoded, Evidence, standardise
+from monai_fss.networks.pixels import BASIS, FINE, PIXEL_CONTEXT, WIDE, PixelEncoder
+from monai_fss.networks.readouts import CONTEXT, READOUTS, RIDGES
+from monai_fss.networks.sums import CELLS
+from monai_fss.networks.votes import (
+    AFFINITIES,
+    REACHES,
+    VOTES,
+    ColourVote,
+    TokenVote,
+    between_sides,
+    to_neighbours,
+    token_attention,
+)
 
-VOTES = 8  # channels that one block passes to the next through the query's own similarities
-# The main response's weight in the logits. On real images the ridge deserves more trust than on generated ones.
-WEIGHT_IN_TRAINING, WEIGHT_IN_USE = 2.0, 4.5
-
-
-class TokenVote(nn.Module):
-    """Average maps over the tokens that resemble each token, broadly and narrowly."""
-
-    channels = 2 * AFFINITIES * VOTES
-
-    def __init__(self, in_channels: int) -> None:
-        super().__init__()
-        self.values = nn.Conv2d(in_channels, VOTES, 1)
-
-    def forward(self, maps: Tensor, attention: Tensor) -> Tensor:
-        values = self.values(maps).flatten(2)[:, None]  # (B, 1, VOTES, tokens)
-        return (values @ attention.transpose(2, 3)).flatten(1, 2).unflatten(2, maps.shape[2:])
-
-
-class ColourVote(nn.Module):
-    """Average maps over the pixels that look like each pixel, by way of a learned soft histogram."""
-
-    def __init__(self, in_channels: int, look_channels: int, bins: int = 16) -> None:
-        super().__init__()
-        self.values = nn.Conv2d(in_channels, VOTES, 1)
-        self.bins = nn.Conv2d(look_channels, bins, 1)
-
-    def forward(self, maps: Tensor, look: Tensor) -> Tensor:
-        values = resize(self.values(maps), list(look.shape[2:])).flatten(2)  # (B, VOTES, pixels)
-        membership = self.bins(look).flatten(2).softmax(1)  # (B, bins, pixels)
-        means = values @ membership.transpose(1, 2) / (membership.sum(2)[:, None] + 1)
-        return (means @ membership).unflatten(2, look.shape[2:])
+MAIN, PRIOR, COLOURS, HEAD = CELLS**2, 2, 4, 16  # channels
 
 
 class FewShotDecoder(nn.Module):
-    """Turn :class:`Evidence` into logits, at seven times the size of the token grid, each label on its own.
+    """Turn :class:`Evidence` into logits at the view's own size, each label on its own.
 
     Args:
         widths: channels of the four blocks, deepest first.
     """
 
-    response_weight: Tensor
-
-    def __init__(self, widths: Sequence[int] = (64, 64, 32, 16)) -> None:
+    def __init__(self, widths: Sequence[int] = (96, 64, 32, 32)) -> None:
         super().__init__()
         if len(widths) != 4:
             raise ValueError(f"the decoder has four blocks, so it needs four widths, not {len(widths)}")
-        look = 16
-        coarse = RIDGES + READOUTS + CONTEXT
-        self.fine_look = nn.Sequential(conv_norm_act(3, look, 3, 2), conv_norm_act(look, look, 1))
-        self.middle_look = conv_norm_act(look, look, 3, 2)
-        self.token_votes = nn.ModuleList([TokenVote(coarse), TokenVote(widths[0])])
-        self.colour_votes = nn.ModuleList([ColourVote(widths[1], look), ColourVote(widths[2], look)])
+        context = CONTEXT + PIXEL_CONTEXT
+        deep = 2 * READOUTS + 3 * MAIN + 2 + PRIOR + context
+        guide = 4 + PRIOR + VOTES
+        self.pixels = PixelEncoder()
+        self.colours = nn.Conv2d(FINE, COLOURS - 3, 1)
+        self.token_votes = nn.ModuleList([TokenVote(deep), TokenVote(widths[0])])
+        self.colour_votes = nn.ModuleList([ColourVote(widths[1], WIDE), ColourVote(widths[2], WIDE)])
+        self.overview = nn.Sequential(nn.Linear(2 * widths[0], widths[0]), nn.ReLU(), nn.Linear(widths[0], widths[0]))
         self.blocks = nn.ModuleList(
             [
-                DecoderBlock(coarse + TokenVote.channels, look + 4 * AFFINITIES, widths[0], None),
-                DecoderBlock(coarse + TokenVote.channels, look + 4 * AFFINITIES, widths[1], widths[0]),
-                DecoderBlock(2 + VOTES, look + CUES, widths[2], widths[1]),
-                DecoderBlock(2 + VOTES, look + 4 * CUES, widths[3], widths[2]),
+                DecoderBlock(deep + TokenVote.channels, WIDE + 4 * AFFINITIES, widths[0], None),
+                DecoderBlock(deep + TokenVote.channels, WIDE + 4 * AFFINITIES, widths[1], widths[0]),
+                DecoderBlock(guide, WIDE + len(REACHES), widths[2], widths[1]),
+                DecoderBlock(guide + 4 * MAIN, WIDE + 4 * len(REACHES), widths[3], widths[2]),
             ]
         )
-        self.corrections = nn.ModuleList(nn.Conv2d(width, 1, 1, bias=False) for width in widths[1:3])
-        self.head = nn.Conv2d(widths[3], 4, 3, padding=1)
-        # An untrained decoder answers with the main response.
-        for layer in (*self.corrections, self.head):
+        self.drafts = nn.ModuleList(nn.Conv2d(width, 1, 1) for width in widths[1:])
+        self.from_path, self.from_fine = nn.Conv2d(widths[3], HEAD, 1), nn.Conv2d(FINE, HEAD, 1, bias=False)
+        self.from_evidence = nn.Conv2d(MAIN + 1 + PRIOR + len(REACHES), HEAD, 3, padding=1, bias=False)
+        self.head = nn.Sequential(nn.BatchNorm2d(HEAD), nn.ReLU(), conv_norm_act(HEAD, HEAD), nn.Conv2d(HEAD, MAIN, 1))
+        summary = 2 * widths[1] + context
+        self.presence = nn.Sequential(nn.Linear(summary, 64), nn.ReLU(), nn.Linear(64, 1))
+        self.quality = nn.Sequential(nn.Linear(summary + 2 * widths[3] + 2, 64), nn.ReLU(), nn.Linear(64, 1))
+        for layer in (*self.drafts, self.head[-1]):  # an untrained decoder answers with the main response
             nn.init.zeros_(layer.get_parameter("weight"))
-        self.register_buffer("response_weight", torch.tensor(WEIGHT_IN_USE))
-        self.register_load_state_dict_pre_hook(_migrate)
 
-    def forward(self, evidence: Evidence) -> Tensor:
-        """Return (B, L, 112, 112) logits for the 16 x 16 grid."""
+    def pixel_basis(self, views: Tensor) -> Tensor:
+        """Return the features that supports' pixels are summed in. They do not depend on the mode or on the batch."""
+        was_training = self.pixels.training
+        try:
+            return self.pixels.eval()(views).basis
+        finally:
+            self.pixels.train(was_training)
+
+    def forward(self, evidence: Evidence) -> Decoded:
         batch, labels = evidence.responses.shape[:2]
 
         def for_each_label(shared: Tensor) -> Tensor:
             return shared[:, None].expand(-1, labels, -1, -1, -1).flatten(0, 1)
 
-        responses = evidence.responses.flatten(0, 1)
-        grid = list(responses.shape[2:])
-        context = evidence.context.flatten(0, 1)[..., None, None].expand(-1, -1, *grid)
-        coarse = torch.cat([responses[:, :RIDGES], standardise(responses, 0.01), context], 1)
-        main = main_response(responses)
-        main_pair = torch.cat([main, standardise(main, 0.01)], 1)
+        features = self.pixels(evidence.view)
+        grid, fine = list(evidence.responses.shape[3:]), list(features.fine.shape[2:])
+        readout = evidence.pixel_readout.flatten(1, 2)
+        by_pixels = readout[..., :BASIS] @ features.basis.flatten(2) + readout[..., BASIS:]
+        by_pixels = by_pixels.reshape(-1, MAIN, *fine).clamp(-3, 3)
+        pixel_mean = by_pixels.mean(1, keepdim=True)
+        prior = (
+            pixel_mean.new_zeros(batch * labels, PRIOR, *fine)
+            if evidence.prior is None
+            else evidence.prior.flatten(0, 1)
+        )
+        context = evidence.context.flatten(0, 1)
+        tokens, main = _token_evidence(evidence)
+        patch = int(fine[0] // grid[0])
+        pooled = [F.avg_pool2d(torch.cat([pixel_mean, prior], 1), patch), F.max_pool2d(pixel_mean, patch)]
+        deep = torch.cat([tokens, *pooled, context[..., None, None].expand(-1, -1, *grid)], 1)
 
-        fine = self.fine_look(evidence.picture)
-        middle = self.middle_look(fine)
-        deep = for_each_label(torch.cat([resize(middle, grid), _to_neighbours(evidence.affinity, grid)], 1))
-        attention = for_each_label(torch.cat([5 * evidence.affinity, 15 * evidence.affinity], 1).softmax(3))
+        # On the tokens' grid: which thing is the object, and whether it is there.
+        own = for_each_label(torch.cat([resize(features.coarse, grid), to_neighbours(evidence.affinity, grid)], 1))
+        attention = token_attention(evidence.affinity)
+        path = self.blocks[0](_joined(deep, self.token_votes[0](deep, attention)), own)
+        path = path + self.overview(_mean_and_peak(path))[..., None, None]
+        path = self.blocks[1](_joined(deep, self.token_votes[1](path, attention)), own, path)
+        summary = torch.cat([_mean_and_peak(path), context], 1)
 
-        path = self.blocks[0](torch.cat([coarse, self.token_votes[0](coarse, attention)], 1), deep)
-        path = self.blocks[1](torch.cat([coarse, self.token_votes[1](path, attention)], 1), deep, path)
-        rough_size = list(middle.shape[2:])
-        rough = WEIGHT_IN_TRAINING * resize(main, rough_size)
-        correction = torch.zeros_like(rough)
-        pictures = (F.avg_pool2d(evidence.picture, 4), evidence.picture)
-        for index, (shared, picture) in enumerate(zip((middle, fine), pictures, strict=True)):
-            look = for_each_label(shared)
-            guide = torch.cat([resize(main_pair, list(look.shape[2:])), self.colour_votes[index](path, look)], 1)
-            correction = correction + resize(self.corrections[index](path), rough_size)
-            cues = colour_cues((rough + correction).sigmoid(), for_each_label(picture))
-            path = self.blocks[2 + index](guide, torch.cat([look, F.pixel_unshuffle(cues, 1 + index)], 1), path)
-        logits = F.pixel_shuffle(self.head(path), 2)
-        size = list(logits.shape[2:])
-        weight = WEIGHT_IN_TRAINING if self.training else self.response_weight
-        logits = logits + weight * resize(main, size) + resize(correction, size)
-        return logits.reshape(batch, labels, logits.shape[2], logits.shape[3])
+        # On the pixels: where its outline runs.
+        colours = torch.cat([3 * F.avg_pool2d(evidence.view, 2), self.colours(features.fine)], 1)
+        colours = for_each_label(colours - colours.mean((2, 3), keepdim=True))
+        small = list(features.coarse.shape[2:])
+        drafts = [2 * resize(main[:, :1], small) + resize(self.drafts[0](path), small)]
+        for index, shared in enumerate((features.coarse, features.middle)):
+            size, cells = list(shared.shape[2:]), 1 + index
+            cues = (2 * between_sides(drafts[-1].sigmoid(), colours if index else F.avg_pool2d(colours, 4))).tanh()
+            draft = resize(drafts[-1], size)
+            guide = [resize(main, size), (draft / 3).tanh(), self.colour_votes[index](path, shared)]
+            guide.append(F.avg_pool2d(torch.cat([pixel_mean, prior], 1), int(fine[0] // size[0])))
+            guide += [F.pixel_unshuffle(by_pixels, cells)] * index
+            path = self.blocks[2 + index](
+                _joined(*guide), _joined(for_each_label(shared), F.pixel_unshuffle(cues, cells)), path
+            )
+            drafts.append(draft + self.drafts[1 + index](path))
+        draft = resize(drafts[-1], fine)
+        hidden = self.from_evidence(_joined(by_pixels, (draft / 3).tanh(), prior, cues))
+        hidden = hidden + resize(self.from_path(path), fine) + for_each_label(self.from_fine(features.fine))
+        outline = F.pixel_shuffle(self.head(hidden), CELLS) + resize(draft, list(evidence.view.shape[2:]))
 
-
-def _migrate(decoder: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Migrate weights that release 0.1 saved. They give the cues no say, and so the same logits as they did."""
-    if f"{prefix}corrections.0.weight" in weights:
-        return
-    weights[f"{prefix}response_weight"] = torch.tensor(WEIGHT_IN_TRAINING)
-    for index, added in enumerate((CUES, 4 * CUES)):
-        correction, fusion = f"corrections.{index}.weight", f"{prefix}blocks.{2 + index}.clka.fuse.conv.0.weight"
-        if fusion in weights:
-            weights[prefix + correction] = torch.zeros_like(decoder.get_parameter(correction))
-            weights[fusion] = F.pad(weights[fusion], (0, 0, 0, 0, 0, added))
+        quality = self.quality(torch.cat([summary, _outline_summary(path, drafts[-1])], 1).detach())
+        outline, *drafts = (maps.reshape(batch, labels, *maps.shape[2:]) for maps in (outline, *drafts))
+        return Decoded(outline, self.presence(summary).view(batch, labels), quality.view(batch, labels), tuple(drafts))
 
 
-def _to_neighbours(affinity: Tensor, grid: list[int]) -> Tensor:
-    """Return each token's affinity with its four neighbours, (B, 4 * AFFINITIES, g, g). It is low across an edge."""
-    height, width = grid
-    rows = torch.arange(height, device=affinity.device)[:, None]
-    columns = torch.arange(width, device=affinity.device)
-    steps = ((-1, 0), (1, 0), (0, -1), (0, 1))
-    neighbours = [
-        (rows + down).clamp(0, height - 1) * width + (columns + right).clamp(0, width - 1) for down, right in steps
-    ]
-    pairs = (rows * width + columns) * height * width + torch.stack(neighbours)
-    return affinity.flatten(2).index_select(2, pairs.flatten()).reshape(-1, 4 * AFFINITIES, height, width)
+def _token_evidence(evidence: Evidence) -> tuple[Tensor, Tensor]:
+    """Return the responses as (B * L, C, g, g) features, and the main one, in two scalings, with its cells laid out."""
+    responses = evidence.responses.flatten(0, 1)
+    _, area, _, fit = evidence.context.flatten(0, 1)[:, :CONTEXT, None, None].square().split(1, 1)
+    # A small object's response is faint. This puts the supports' background at -1 and their object near 1.
+    gain = 1 / (fit + 0.05)
+    main = ((responses[:, :MAIN] + 1 - 2 * area * (1 - fit)) * gain - 1).clamp(-4, 4)
+    across = torch.zeros_like(responses[:, : 2 * MAIN])
+    if evidence.neighbours is not None:
+        before, after = evidence.neighbours.flatten(0, 1).unbind(1)
+        across = torch.cat([(before + after) / 2 - responses[:, :MAIN], (before - after).abs()], 1) * 2 * gain
+    features = [responses[:, :RIDGES], 4 * responses[:, RIDGES:] - 2, standardise(responses, 0.02), main, across]
+    main = F.pixel_shuffle(main, CELLS)
+    return torch.cat(features, 1), torch.cat([main, standardise(main, 0.05)], 1)
+
+
+def _joined(*maps: Tensor) -> Tensor:
+    return torch.cat(maps, 1).contiguous(memory_format=torch.channels_last)
+
+
+def _mean_and_peak(maps: Tensor) -> Tensor:
+    return torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], 1)
+
+
+def _outline_summary(path: Tensor, draft: Tensor) -> Tensor:
+    """Return the mean features inside the draft and where it is in doubt, how large it is, and how much is in doubt."""
+    inside = draft.sigmoid()
+    weights = torch.cat([inside, 4 * inside * (1 - inside)], 1).flatten(2)
+    totals = weights.sum(2) + 1
+    means = weights @ path.flatten(2).transpose(1, 2) / totals[..., None]
+    return torch.cat([means.flatten(1), totals[:, :1].log() / 4, (totals[:, 1:] / totals[:, :1]).log()], 1)

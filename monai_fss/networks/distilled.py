@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.prototype import CONTEXT, READOUTS, Prototype, Reading
+from monai_fss.networks.prototype import Prototype, Reading
+from monai_fss.networks.readouts import CONTEXT, READOUTS
 from monai_fss.networks.sums import cosines
 
 DISTILLED_LEVELS = 2

@@ -12,16 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.label_values import default_values
-from monai_fss.networks.ridge import solve_ridge
+from monai_fss.networks.pixels import BASIS, PIXEL_CONTEXT, solve_pixels
+from monai_fss.networks.readouts import CONTEXT, LEVELS, READOUTS, solve_readouts
+from monai_fss.networks.scale import Scale
 from monai_fss.networks.sums import CELLS, SupportSums, cosines
 
-LEVELS = 4
-RIDGES = CELLS**2 + LEVELS  # the main one for each cell of a patch, then one for each level
-READOUTS = RIDGES + 2 * LEVELS  # then the cosines to each level's mean object and mean background
-CONTEXT = 3
-MANY_SUPPORTS = 20  # the decoder is trained up to this many, and takes more for the same
-MAIN_PENALTY = 0.25 / 256
-LEVEL_PENALTY = 0.3 / 256
 SINGLE_SHARE = 0.8
 MIN_EMBEDDINGS = 200
 
@@ -48,19 +43,23 @@ class Prototype(nn.Module):
 
     readout: Tensor  # (L, READOUTS, D)
     offset: Tensor  # (L, READOUTS)
-    context: Tensor  # (L, CONTEXT): how few the supports were, how much of them the label covered, how many lacked it
+    context: Tensor  # (L, CONTEXT)
+    pixel_readout: Tensor  # (L, CELLS ** 2, BASIS + 1), or zeros where the sums have no pixels
+    pixel_context: Tensor  # (L, PIXEL_CONTEXT), likewise
     centre: Tensor  # (C,) the supports' mean direction in the last level
     whitening: Tensor  # (C, C) gives an image's way from the centre a length under 1 if it is like the supports
     single_object: Tensor  # (L,) whether the supports' masks were one component with no hole
     volume_shape: Tensor  # (L, G, G, G) mean shape in fully labelled support volumes; G is 0 if there were none
 
     # Plain values, so that a branch on one waits for no GPU and is a constant to an exporter. They are saved too.
-    SETTINGS = ("values", "unannotated", "distilled", "built_in_share", "defers")
+    SETTINGS = ("values", "unannotated", "distilled", "built_in_share", "defers", "tile", "close")
     values: list[int]  # each label's value in a mask
     unannotated: bool = False  # whether the spectral step found the object in every support
     distilled: bool = False  # whether the network's distilled head answers in its place
     built_in_share: float = 0.0  # of its sums, where supports were added to a distilled prototype
     defers: bool = False  # whether the distilled head answers for the queries that are more like dermoscopy
+    tile: float = 0.0  # these two are its `scale`
+    close: float = 1.0
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
         super().__init__()
@@ -68,6 +67,8 @@ class Prototype(nn.Module):
         self.register_buffer("readout", torch.zeros(labels, READOUTS, size))
         self.register_buffer("offset", -torch.ones(labels, READOUTS))
         self.register_buffer("context", torch.zeros(labels, CONTEXT))
+        self.register_buffer("pixel_readout", torch.zeros(labels, CELLS**2, BASIS + 1))
+        self.register_buffer("pixel_context", torch.zeros(labels, PIXEL_CONTEXT))
         self.register_buffer("centre", torch.zeros(channels[-1]))
         self.register_buffer("whitening", 2 * torch.eye(channels[-1]))
         self.register_buffer("single_object", torch.zeros(labels, dtype=torch.bool))
@@ -85,12 +86,18 @@ class Prototype(nn.Module):
             raise ValueError("a prototype needs at least one support")
         prototype = cls(sums.channels.tolist(), len(sums.y))
         prototype.values = list(sums.values)
+        prototype.tile, prototype.close = map(float, Scale() if sums.scale is None else Scale.from_votes(sums.scale))
         for name, tensor in _solve(sums).items():
             setattr(prototype, name, tensor)
         for name, tensor in sums.to_tensors().items() if keep_sums else ():
             if name != "values":
                 prototype.register_buffer(f"sum_{name}", tensor.to(sums.x.device, copy=True))
-        return prototype
+        return prototype.to(sums.x.device)
+
+    @property
+    def scale(self) -> Scale:
+        """How its supports were viewed, and so how its queries are."""
+        return Scale(self.tile, self.close)
 
     @property
     def sums(self) -> SupportSums:
@@ -169,34 +176,17 @@ def _mean_shape(sums: SupportSums) -> Tensor:
 
 def _solve(sums: SupportSums) -> dict[str, Tensor]:
     count = sums.images
-    mean_x, mean_y, mean_xy = sums.x / count, sums.y / count, sums.xy / count
-    covariance = torch.addr(sums.xx, mean_x, mean_x, beta=1 / count, alpha=-1).float()
-    cross = 2 * (mean_xy - mean_y[..., None] * mean_x).float()  # with the mask in +-1
-    area, object_x = mean_y.mean(1), mean_xy.mean(1)
-    edges = [0, *sums.channels.cumsum(0).tolist()]
-
-    def ridge(part: slice, targets: Tensor, penalty: float) -> Tensor:
-        flat = targets[..., part].flatten(0, -2)
-        return solve_ridge(covariance[part, part], flat, penalty / math.sqrt(count)).reshape(targets[..., part].shape)
-
-    readout = covariance.new_zeros(len(area), READOUTS, len(mean_x))
-    readout[:, : CELLS**2] = ridge(slice(None), cross, MAIN_PENALTY)
-    for level in range(LEVELS):
-        part = slice(edges[level], edges[level + 1])
-        readout[:, CELLS**2 + level, part] = ridge(part, cross.mean(1), LEVEL_PENALTY)
-        # The floor keeps what rounding leaves of a removed support from becoming a direction.
-        readout[:, RIDGES + level, part] = F.normalize(object_x[:, part], dim=1, eps=1e-6)
-        readout[:, RIDGES + LEVELS + level, part] = F.normalize((mean_x - object_x)[:, part], dim=1, eps=1e-6)
-    offset = readout.new_zeros(len(area), READOUTS)
-    mean_target = 2 * torch.cat([mean_y, area[:, None].expand(-1, LEVELS)], 1) - 1
-    offset[:, :RIDGES] = mean_target.float() - readout[:, :RIDGES] @ mean_x.float()
-    context = [torch.full_like(area, 1 / min(max(count, 1), MANY_SUPPORTS)), area, 1 - sums.present / count]
-    centre = F.normalize(mean_x[edges[-2] :], dim=0).float()
+    x, xx, y, xy, present = (total / count for total in (sums.x, sums.xx, sums.y, sums.xy, sums.present))
+    readout, offset, context = solve_readouts(x, xx, y, xy, present, sums.weight, sums.channels.tolist())
+    pixels = {}
+    if sums.pixels is not None and sums.outlines is not None:
+        pixels["pixel_readout"], pixels["pixel_context"] = solve_pixels(sums.pixels / count, sums.outlines / count)
+    centre = F.normalize(sums.x[-int(sums.channels[-1]) :], dim=0).float()
     alike_cosine = 0.58 - 0.2 / math.sqrt(max(count, 1))  # few supports lie far from the middle of their kind
-    return {
+    return pixels | {
         "readout": readout,
         "offset": offset,
-        "context": torch.stack(context, 1).clamp(min=0).sqrt().float(),
+        "context": context,
         "centre": centre,
         "whitening": torch.eye(len(centre), device=centre.device) / math.sqrt(2 - 2 * alike_cosine),
         "volume_shape": _mean_shape(sums),

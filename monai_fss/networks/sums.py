@@ -58,9 +58,12 @@ class SupportSums:
     xx: Tensor = field(metadata=SYMMETRIC)  # (D, D)
     y: Tensor = field(metadata=PER_LABEL)  # (L, CELLS ** 2)
     xy: Tensor = field(metadata=PER_LABEL)  # (L, CELLS ** 2, D)
-    present: Tensor = field(metadata=PER_LABEL)  # (L,) supports that show the label
+    present: Tensor = field(metadata=PER_LABEL)  # (L,) supports that show the label, each by the share of its views
     single: Tensor = field(metadata=PER_LABEL)  # (L,) supports where it is one component with no hole
     shapes: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, G, G, G) masks of fully labelled volumes
+    pixels: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, TERMS, TERMS) of `pixel_moments`
+    outlines: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, 3) of the same
+    scale: Tensor | None = None  # (4,) of `Scale.votes`
 
     @classmethod
     def of_views(
@@ -118,6 +121,10 @@ class SupportSums:
         rows = [self.values.index(value) if value in self.values else -1 for value in values]
         sums = {name: torch.cat([each, torch.zeros_like(each[:1])]) for name, each in self._sums(PER_LABEL).items()}
         return replace(self._with({name: each[rows] for name, each in sums.items()}), values=tuple(values))
+
+    def without_pixels(self) -> SupportSums:
+        """Drop the pixel-level sums, which hold only for the weights that made them."""
+        return replace(self, pixels=None, outlines=None)
 
     def renamed(self, value: int) -> SupportSums:
         """Give the only label another value."""

@@ -1,13 +1,17 @@
 """Zoomed and rotated views of supports and queries."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_fss.networks.encoder import unit_rgb
-
 INPUT_SIZE = 224
 SUPPORT_SIZE = 2 * INPUT_SIZE
+CLOSE_MARGIN = 2.2  # a close view's side, in sides of the object
+CLOSEST = 0.1  # and the least share of the image's side that it takes
+# How close each of a support's views is, from the whole image at 0 to a close view at 1.
+CLOSENESS = (0.0, 1.0, 0.0, 0.5, 1.0, 0.0, 0.75, 1.0, 0.25, 0.0, 1.0, 0.5, 0.0, 1.0, 0.75, 0.0)
 
 
 def window(centre: Tensor, side: Tensor, degrees: Tensor | float = 0.0) -> Tensor:
@@ -41,34 +45,37 @@ def to_input_size(images: Tensor) -> Tensor:
     return to_size(images, INPUT_SIZE)
 
 
-def around_object(masks: Tensor, margin: float, smallest: float = 0.3) -> tuple[Tensor, Tensor]:
-    """Return the centre and side of a square in the frame, ``margin`` times as wide as each (B, S, S) mask."""
+def take_view(maps: Tensor, window: Tensor, as_floats: Callable[[Tensor], Tensor]) -> Tensor:
+    """Return the antialiased view of (C, H, W) ``maps`` in one (2, 3) window. Beyond their edges they are mirrored.
+
+    Only the window's part of a large image is read, and that goes through ``as_floats``.
+    """
+    size = window.new_tensor([maps.shape[2], maps.shape[1]])
+    reach = window[:, :2].abs().sum(1)
+    low = ((window[:, 2] - reach + 1) / 2 * size - 1).floor().clamp(0 * size, size - 1)
+    high = ((window[:, 2] + reach + 1) / 2 * size + 1).ceil().clamp(low + 1, size)
+    (left, top), (right, bottom) = low.long().tolist(), high.long().tolist()
+    crop, share = as_floats(maps[:, top:bottom, left:right])[None], (high - low) / size
+    enough = torch.minimum(high - low, (INPUT_SIZE * share / window[:, :2].norm(dim=1)).round()).long().tolist()
+    crop = F.interpolate(crop, enough[::-1], mode="bilinear", antialias=True)
+    within = torch.cat([window[:, :2], (window[:, 2] + 1 - (low + high) / size)[:, None]], 1) / share[:, None]
+    return sample_view(crop, within[None], INPUT_SIZE, "reflection")[0]
+
+
+def around_object(masks: Tensor, margin: float, smallest: float = CLOSEST) -> tuple[Tensor, Tensor]:
+    """Return the centre and side of a window in the frame, ``margin`` times as wide as each (B, H, W) mask."""
     spans = []
-    for profile in (masks.amax(1), masks.amax(2)):
+    for profile in (masks.amax(1) > 0.5, masks.amax(2) > 0.5):
         at = (torch.arange(profile.shape[1], device=masks.device) + 0.5) * 2 / profile.shape[1] - 1
-        spans.append(
-            torch.stack([torch.where(profile > 0.5, at, 1).amin(1), torch.where(profile > 0.5, at, -1).amax(1)])
-        )
+        spans.append(torch.stack([torch.where(profile, at, 1).amin(1), torch.where(profile, at, -1).amax(1)]))
     low, high = torch.stack(spans, 2)  # an empty mask spans the frame backwards, and so gets all of it
     side = (margin * (high - low).abs().amax(1) / 2).clamp(smallest, 1)
     room = 1 - side[:, None]
     return ((low + high) / 2).clamp(-room, room), side
 
 
-def support_views(images: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
-    """Return four views of each of N supports, as (4 N, 3, 224, 224) images and (4 N, L, 224, 224) masks.
-
-    None is mirrored: a support that marks the left kidney must not select the right one.
-    """
-    images, masks = unit_rgb(images), masks.float()
-    centre, side = around_object(masks.amax(1), margin=2)
-    one = torch.ones_like(side)
-    views = [(to_input_size(images), to_input_size(masks))]
-    for windows, gamma in (
-        (window(centre, 0.9 * side, 8), 1.0),
-        (window(centre / 2 + 0.03, (side + 1) / 2 * 0.85, -12), 1.4),
-        (window(0 * centre - 0.03, 1.25 * one, 5), 0.7),
-    ):
-        both = to_input_size(sample_view(torch.cat([images, masks], 1), windows, images.shape[2], "reflection"))
-        views.append((both[:, :3].clamp(min=0) ** gamma, both[:, 3:]))
-    return torch.cat([view[0] for view in views]), torch.cat([view[1] for view in views])
+def jittered_window(centre: Tensor, side: Tensor, jitter: Tensor) -> Tensor:
+    """As `window`, kept in the frame, and then moved, zoomed and rotated a little by (B, 4) ``jitter`` in [-1, 1]."""
+    room = (1 - side[:, None]).clamp(min=0)
+    centre = centre.clamp(-room, room) + 0.12 * side[:, None] * jitter[:, :2]
+    return window(centre, side * torch.exp(0.18 * jitter[:, 2]), 12 * jitter[:, 3])

@@ -15,12 +15,11 @@ from fire.parser import DefaultParseValue
 from monai.bundle import ConfigParser, ReferenceResolver, update_kwargs
 from monai.utils import ensure_tuple
 
-from monai_fss.errors import InputError, one_of, report_failure
+from monai_fss.errors import InputError, report_failure
 from monai_fss.inference.bundle import bundle_root, default_device, load_network, load_weights, unknown_key
-from monai_fss.inference.presets import PRESETS
 from monai_fss.run.options import as_path
 
-__all__ = ["bundle_root", "default_device", "input_size", "load_network", "load_weights", "own_root", "start_run"]
+__all__ = ["bundle_root", "default_device", "load_network", "load_weights", "own_root", "start_run"]
 
 CHECKPOINT = "models/model.pt"
 _MONAIS_IDS = ("run_id", "init_id", "final_id")
@@ -37,11 +36,6 @@ def own_root(exported_to: str | None = None) -> Path:
     if not (root / CHECKPOINT).is_file():
         raise InputError(f"the bundle is no longer in {root}: give its folder as bundle_root")
     return root
-
-
-def input_size(preset: str) -> int:
-    """Return the side that a preset's images are resized to."""
-    return PRESETS[one_of("preset", preset, PRESETS)].size
 
 
 def start_run(*config_names: str) -> None:

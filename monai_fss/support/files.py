@@ -93,7 +93,7 @@ def read_support(
     image: Any, mask: Any = None, boxes: Sequence[Box] | None = None, numbering: Numbering | None = None
 ) -> Support:
     """Read an image and its mask, each from a file or an array. Named labels take their values from `numbering`."""
-    scan = load_scan(image, SUPPORT_SIZE)
+    scan = load_scan(image, SUPPORT_SIZE if mask is None else None)
     if isinstance(mask, str | os.PathLike | Source):
         mask = read_mask_with_geometry(mask, scan.geometry, numbering, VOID_VALUE)[0]
         if mask.itemsize > 2:

@@ -8,23 +8,21 @@ from typing import NamedTuple
 import torch
 from monai.losses import DiceCELoss
 from torch import Tensor, nn
-from torch.nn import functional as F
 from tqdm import trange
 
 from monai_fss.metrics.overlap import compute_dsc
-from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.evidence import Evidence, gather_evidence
 from monai_fss.networks.head import head
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.sums import SupportSums
-from monai_fss.networks.views import support_views, to_input_size
+from monai_fss.networks.support_views import Masks, support_views
 from monai_fss.support.support_set import SupportSet
 from monai_fss.transforms.restore import clean_up, restore_mask
 
 FEWEST_SUPPORTS = 6
-MOST_SUPPORTS = 96  # their evidence is held in memory, about 3 MB each
-SLICES = 4  # of each volume
+MOST_SUPPORTS = 96  # their evidence is held in memory, about 6 MB each
+VIEWS = 4  # of each support
 FOLDS = 4
 BATCH = 8
 LEARNING_RATE = 5e-4
@@ -87,11 +85,12 @@ def _pose(
     network, selection, views = support.network, support.selection, []
     for each in map(support.load, keys):
         sums -= support.share_of(each)
-        step = -(-len(each.pixels) // SLICES)
-        images, masks = (part[step // 2 :: step] for part in each.tensors(network.prototype.readout.device))
-        masks = masks > 0 if selection.one_object else torch.cat([masks == value for value in selection.values], 1)
-        pair = unit_rgb(images), masks.float()
-        views.append(support_views(*pair) if augment and len(images) == 1 else tuple(map(to_input_size, pair)))
+        images, planes = each.tensors(size=None)
+        masks = Masks(planes > 0, None) if selection.one_object else Masks(planes, selection.values)
+        own = list(support_views(images, masks, network.prototype.scale, augment))
+        step = 1 if len(images) == 1 and not network.prototype.tile else -(-len(own) // VIEWS)
+        device = network.prototype.readout.device
+        views.append([torch.stack(part).to(device) for part in zip(*own[step // 2 :: step][:VIEWS], strict=True)])
     prototype = support.solve(sums)
     return [_Query(network.encode(images), images, masks, prototype) for images, masks in views], sums
 
@@ -100,19 +99,22 @@ def _pose(
 def _example(network: FewShotSegNet, query: _Query) -> tuple[Tensor, ...]:
     """The masks that the decoder should give, then the parts of its `Evidence`."""
     evidence, _ = gather_evidence(query.levels, query.images, query.prototype, network.distilled_head(query.prototype))
-    return F.avg_pool2d(query.masks, 2), *evidence
+    return query.masks, *(part for part in evidence if part is not None)
 
 
 @torch.enable_grad()
 def _train(decoder: nn.Module, examples: Sequence[tuple[Tensor, ...]], steps: int) -> nn.Module:
     masks, *evidence = (torch.cat(parts) for parts in zip(*examples, strict=True))
     tuned = copy.deepcopy(decoder).eval().requires_grad_(True)  # a few images would spoil the batch norms' statistics
+    for name, weight in tuned.named_parameters():  # the pixel-level sums hold only for the weights that made them
+        weight.requires_grad_(not name.startswith("pixels."))
     optimiser = torch.optim.Adam(tuned.parameters(), LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.1)
     loss, generator = DiceCELoss(sigmoid=True, smooth_nr=1, smooth_dr=1), torch.Generator().manual_seed(0)
     for _ in trange(steps, desc="Fine-tuning", disable=None, leave=False):
         batch = torch.randperm(len(masks), generator=generator)[:BATCH]
-        logits = tuned(Evidence(*(part[batch] for part in evidence)))
+        logits, presence, *_ = tuned(Evidence(*(part[batch] for part in evidence)))
+        logits = torch.minimum(logits, presence[..., None, None])
         optimiser.zero_grad()
         loss(logits.flatten(0, 1)[:, None], masks[batch].flatten(0, 1)[:, None]).backward()
         optimiser.step()
@@ -124,7 +126,7 @@ def _train(decoder: nn.Module, examples: Sequence[tuple[Tensor, ...]], steps: in
 def _score(network: FewShotSegNet, decoder: nn.Module, query: _Query) -> Tensor:
     """The DSC of the mask that a user would get with ``decoder``, over all the slices, averaged over the labels."""
     levels, images, masks, prototype = query
-    logits, _ = head(levels, images, prototype, decoder, network.distilled_head(prototype))
+    logits = head(levels, images, prototype, decoder, network.distilled_head(prototype)).logits
     cleaned = clean_up(logits.movedim(0, -1).cpu(), prototype.single_object.cpu())
     truth, numbers = (masks > 0.5).transpose(0, 1).cpu(), torch.arange(1, masks.shape[1] + 1)
     found = torch.from_numpy(restore_mask(cleaned, truth.shape[1:], numbers.tolist()))

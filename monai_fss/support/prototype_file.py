@@ -21,7 +21,7 @@ from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.weights import nest, unnest
 
 PROTOTYPE = "monai-fss prototype"
-VERSION = 3
+VERSION = 4
 FIRST_WITH_CHECKSUM = 3
 _BESIDE_SUMS = ("values", "shapes")  # stored without the prefix of the other sums
 _ROUNDING = 1e-4  # of a support's weight: more than half precision leaves, and a tenth of the regression's penalty
@@ -39,6 +39,7 @@ class SavedPrototype:
         unannotated: whether the spectral step found all its objects. Version 1 did not record that.
         built_in_weight: how many of its images the built-in prototype stands for; 0 in files from before release 0.3.
         defers: whether the built-in prototype answers for the images that are more like its own.
+        pixel_weights: a digest of the weights that made its pixel-level sums. Files before version 4 have neither.
         digest: of the file that it was read from.
     """
 
@@ -49,6 +50,7 @@ class SavedPrototype:
     unannotated: bool
     built_in_weight: float
     defers: bool = False
+    pixel_weights: str = ""
     digest: str = ""
 
     @property
@@ -72,10 +74,8 @@ class SavedPrototype:
         sums = self.sums.to_tensors()
         tensors = {"values": sums.pop("values"), "shapes": sums.pop("shapes", torch.zeros(len(self.names), 1, 1, 1))}
         tensors |= nest("sums", sums) | nest("decoder", self.decoder)
-        header = {"names": self.names, "backbone": self.backbone, "unannotated": self.unannotated}
-        write_tensors(
-            path, PROTOTYPE, tensors, {**header, "built_in_weight": self.built_in_weight, "defers": self.defers}
-        )
+        keys = ("names", "backbone", "unannotated", "built_in_weight", "defers", "pixel_weights")
+        write_tensors(path, PROTOTYPE, tensors, {key: getattr(self, key) for key in keys})
 
     @classmethod
     def read(cls, path: Path) -> "SavedPrototype":
@@ -86,11 +86,10 @@ class SavedPrototype:
             if header["version"] < FIRST_WITH_CHECKSUM and not _could_be_sums(sums):
                 raise ValueError("no tokens have these sums")
             names = [str(name) for _, name in zip(sums.values, header["names"], strict=True)]
-            later_keys = bool(header.get("unannotated")), float(header.get("built_in_weight", 0))
-            defers = bool(header.get("defers"))
-            return cls(
-                sums, names, header["backbone"], unnest("decoder", tensors), *later_keys, defers, file_digest(path)
-            )
+            kinds = {"unannotated": bool, "built_in_weight": float, "defers": bool, "pixel_weights": str}
+            later_keys = {key: kind(header.get(key, kind())) for key, kind in kinds.items()}
+            decoder = unnest("decoder", tensors)
+            return cls(sums, names, header["backbone"], decoder, **later_keys, digest=file_digest(path))
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{path}: the saved prototype is damaged") from error
 

@@ -23,7 +23,9 @@ def sum_support(network: FewShotSegNet, support: Support, picked: Values) -> Sup
         raise InputError(f"its mask has {len(values)} labels: pick at most {MAX_LABELS} with --labels")
     values = values or (OBJECT,)
     in_masks = [value or OBJECT for value in values]
-    sums = replace(network.summarise(*support.tensors(), support.origin != "doubtful", in_masks), values=values)
+    sums = replace(
+        network.summarise(*support.tensors(size=None), support.origin != "doubtful", in_masks), values=values
+    )
     if support.whole is None:
         return sums
     shapes = torch.from_numpy(np.stack([support.whole == value for value in values]))

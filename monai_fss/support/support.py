@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from monai_fss.errors import InputError
 from monai_fss.io.images.reading import Scan
@@ -17,7 +18,7 @@ from monai_fss.io.sampling import middles, nearest
 from monai_fss.networks.sums import SHAPE_GRID
 from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.support.labels import MAX_VALUE, UNNAMED, Values
-from monai_fss.transforms.loading import load_scan
+from monai_fss.transforms.loading import squashed
 
 # Neighbouring slices say nearly the same, so a volume of any depth is learnt from this many at most.
 OBJECT_SLICES = 40
@@ -39,11 +40,11 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Support:
-    """The slices of a support at the network's size, with what the user said about them.
+    """The slices of a support, with what the user said about them.
 
     Attributes:
-        pixels: (N, S, S, C) uint8. A picture has one slice.
-        masks: (N, S, S) label values, or ``None`` until `with_masks` has found the object.
+        pixels: (N, H, W, C) uint8, at the image's own size if it came with a mask. A picture has one slice.
+        masks: (N, H, W) label values, or ``None`` until `with_masks` has found the object.
         boxes: with corners as fractions of the width and height.
         values: the labels that it shows.
         whole: a coarse copy of a fully labelled volume's mask.
@@ -61,10 +62,17 @@ class Support:
     origin: Origin = "mask"
     fiedler: np.ndarray | None = None
 
-    def tensors(self, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
-        """Return the (N, C, S, S) uint8 images and the (N, 1, S, S) label values, which are 0 while it has no masks."""
-        masks = np.zeros(self.pixels.shape[:3], np.int32) if self.masks is None else self.masks.astype(np.int32)
-        return torch.from_numpy(self.pixels).permute(0, 3, 1, 2).to(device), torch.from_numpy(masks)[:, None].to(device)
+    def tensors(self, device: torch.device | str = "cpu", size: int | None = SUPPORT_SIZE) -> tuple[Tensor, Tensor]:
+        """Return the (N, C, H, W) uint8 images and (N, 1, H, W) label values, squashed to ``size`` if there is one.
+
+        The values are 0 while it has no masks.
+        """
+        pixels = squashed(self.pixels, size)
+        masks = np.zeros(pixels.shape[:3], np.uint8) if self.masks is None else self.masks
+        masks = _shrunk(masks, np.arange(len(masks)), size) if size else masks
+        masks = masks.astype(np.uint8 if masks.max() < 256 else np.int32, copy=False)
+        images = torch.from_numpy(np.require(pixels, requirements="W")).permute(0, 3, 1, 2)
+        return images.to(device), torch.from_numpy(masks)[:, None].to(device)
 
     @cached_property
     def digest(self) -> str:
@@ -79,7 +87,7 @@ def make_support(scan: Scan, mask: np.ndarray | None = None, box: Sequence | Non
     """Prepare a support.
 
     Args:
-        scan: the image, read at any size; ``SUPPORT_SIZE`` is the quickest.
+        scan: the image, best at its own size.
         mask: (D, H, W) or (H, W) label values at the image's full size, 0 for background.
         box: ``(x0, y0, x1, y1)`` at the image's full size, or a list of such boxes. An empty list means no object.
     """
@@ -103,18 +111,25 @@ def _masked(scan: Scan, mask: np.ndarray) -> Support:
     # Nothing that is worth segmenting in a volume is one slice thick, so a lone slice counts as drawn too.
     sparse = len(empty) > 0 and (len(drawn) == 1 or bool((np.diff(drawn) > 1).any()))
     slices = np.union1d(_of_every_label(mask, drawn), _spread(empty, 0 if sparse else BACKGROUND_SLICES))
-    masks = _shrunk(mask, slices, SUPPORT_SIZE)
+    masks = mask[slices].astype(np.min_scalar_type(int(mask.max())), copy=False)
     whole, note = None, ""
     if sparse:
         note = f"{len(drawn)} of its {len(mask)} slices are drawn, and the others are taken as not labelled"
     elif len(mask) > 1:
         note = f"labelled on {len(drawn)} of its {len(mask)} slices, and the others are taken as background"
         whole = _shrunk(mask, middles(len(mask), 2 * SHAPE_GRID), 2 * SHAPE_GRID)
-    return Support(_squash(scan, slices), masks, values=_values(masks), whole=whole, note=note)
+    pixels = scan.pixels[slices]
+    if pixels.shape[1:3] != mask.shape[1:]:
+        pixels = (
+            F.interpolate(torch.from_numpy(pixels).permute(0, 3, 1, 2), mask.shape[1:], mode="bilinear", antialias=True)
+            .permute(0, 2, 3, 1)
+            .numpy()
+        )
+    return Support(pixels, masks, values=_values(masks), whole=whole, note=note)
 
 
 def _values(mask: np.ndarray) -> Values:
-    return tuple((np.flatnonzero(np.bincount(mask.ravel().astype(np.uint16))[1:]) + 1).tolist())
+    return tuple((np.flatnonzero(np.bincount(mask[mask != 0].astype(np.uint16))[1:]) + 1).tolist())
 
 
 def _of_every_label(mask: np.ndarray, drawn: np.ndarray) -> np.ndarray:
@@ -162,4 +177,4 @@ def _shrunk(mask: np.ndarray, slices: np.ndarray, size: int) -> np.ndarray:
 
 
 def _squash(scan: Scan, slices: np.ndarray) -> np.ndarray:
-    return load_scan(Scan(scan.pixels[slices], scan.geometry), SUPPORT_SIZE).pixels
+    return squashed(scan.pixels[slices], SUPPORT_SIZE)

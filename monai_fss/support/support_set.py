@@ -20,10 +20,11 @@ from tqdm import tqdm
 from monai_fss.cache import software_digest
 from monai_fss.errors import InputError
 from monai_fss.io.images.reading import Scan
+from monai_fss.networks.migration import decoder_for
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.sums import SupportSums
-from monai_fss.networks.weights import weights_digest
+from monai_fss.networks.weights import unnest, weights_digest
 from monai_fss.support.dermoscopy import BuiltIn
 from monai_fss.support.files import Listed, Loader, list_folder, list_pairs
 from monai_fss.support.instances import merge_instances
@@ -69,6 +70,7 @@ class SupportSet:
     def __init__(self, network: FewShotSegNet, labels: Labels = None) -> None:
         self.network = network
         self._built_in = BuiltIn(network.prototype)
+        self._own_pixels = self._pixel_weights()
         self._picked = parse_labels(labels) or {}
         self._read = Listed({})  # the names and notes that came with files
         self._saved: SavedPrototype | None = None
@@ -119,7 +121,7 @@ class SupportSet:
     def add(self, key: str, scan: Scan, mask: np.ndarray | None = None, box: Sequence | None = None) -> None:
         """Add a support, or replace the one called ``key``. For the other arguments see `make_support`.
 
-        A copy of 0.6 to 1 MB for each slice stays in memory, so that it can be removed. `add_loader` keeps none.
+        A copy of its pixels stays in memory, so that it can be removed. `add_loader` keeps none.
         """
         support = make_support(scan, mask, box)
         self.add_loader(key, lambda: support)
@@ -185,6 +187,8 @@ class SupportSet:
         built_in = self._built_in.prototype
         is_alone = not self.selection.kept and self._saved is None and len(self.labels) == len(built_in.values)
         self.network.prototype = built_in if is_alone else self.solve(self.sums())
+        if not is_alone:
+            self.notes.append(f"Images are viewed {self.network.prototype.scale}.")
 
     def sums(self) -> SupportSums:
         """Return what the prototype is solved from, as of the last `apply`."""
@@ -212,12 +216,14 @@ class SupportSet:
 
     def use_decoder(self, weights: Mapping[str, Tensor]) -> None:
         """Give the network a fine-tuned decoder, which is then saved with the prototype."""
-        decoder = copy.deepcopy(self.network.decoder)
         try:
+            decoder = copy.deepcopy(decoder_for(weights, self.network.decoder))
             decoder.load_state_dict(weights)
-        except RuntimeError as error:
+        except (KeyError, RuntimeError) as error:
             raise InputError("the fine-tuned decoder does not fit this network") from error
-        self.network.decoder = decoder.eval()
+        before, self.network.decoder = self._pixel_weights(), decoder.eval()
+        if self._entries and self._pixel_weights() not in ("", before):
+            self._totals = None
         self._decoder = {name: tensor.cpu().clone() for name, tensor in weights.items()}
         self._describe()
 
@@ -226,7 +232,7 @@ class SupportSet:
         self.apply()
         names, backbone, blend = list(self.labels.values()), self.network.encoder.backbone, self.selection.blend
         origins = self.selection.unannotated, blend.weight, blend.defers
-        SavedPrototype(self.sums(), names, backbone, self._decoder, *origins).write(Path(path))
+        SavedPrototype(self.sums(), names, backbone, self._decoder, *origins, self._pixel_weights()).write(Path(path))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Save the running sums and the supports' names, so that `load_state` need not encode them again."""
@@ -256,9 +262,16 @@ class SupportSet:
             raise InputError(f"{path}: was made with the encoder {saved.backbone}, not {self.network.encoder.backbone}")
         if saved.decoder:
             self.use_decoder(saved.decoder)
+        if saved.pixel_weights != self._pixel_weights():
+            saved = replace(saved, sums=saved.sums.without_pixels())
         self._saved = saved if self._saved is None else self._saved + saved
         note = f"Support: a saved prototype{' with a fine-tuned decoder' if saved.decoder else ''}."
         return Listed({}, saved.labels, [note])
+
+    def _pixel_weights(self) -> str:
+        """A digest of the weights that the pixel-level sums hold for; empty if the decoder has none."""
+        weights = unnest("pixels", self.network.decoder.state_dict())
+        return weights_digest(weights) if weights else ""
 
     def _sum(self, support: Support) -> SupportSums:
         return sum_support(self.network, support, tuple(self._picked))
@@ -274,7 +287,9 @@ class SupportSet:
         return self._totals
 
     def _relabelled(self, sums: SupportSums) -> SupportSums:
-        values = self.selection.values
+        values, blend = self.selection.values, self.selection.blend
+        if blend.weight or blend.defers:  # or a few corrections would set what the built-in prototype has no sums for
+            sums = replace(sums.without_pixels(), scale=None)
         return (sums.renamed(values[0]) if self.selection.one_object else sums).select_labels(values)
 
     def _records(self) -> dict[str, Record]:
@@ -298,7 +313,14 @@ class SupportSet:
         """What stored sums and records depend on, besides the supports."""
         built_in = weights_digest({"readout": self._built_in.prototype.readout})
         saved = self._saved.digest if self._saved else ""
-        return [software_digest(), self.network.encoder.fingerprint, built_in, saved, sorted(self._picked)]
+        return [
+            software_digest(),
+            self.network.encoder.fingerprint,
+            built_in,
+            self._own_pixels,
+            saved,
+            sorted(self._picked),
+        ]
 
 
 def load_support(network: FewShotSegNet, support: Supports = None, labels: Labels = None) -> SupportSet:

@@ -1,93 +1,152 @@
-"""Few-shot episodes that nobody annotated: invented classes, and dermoscopy images with model-labelled masks."""
+"""Few-shot episodes that nobody annotated: the supports and queries of an invented class, as the network views them."""
 
 import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from monai_fss.networks.encoder import PyramidEncoder
-from monai_fss.networks.evidence import gather_evidence
-from monai_fss.networks.prototype import Prototype
-from monai_fss.networks.sums import SupportSums
-from monai_fss.networks.views import INPUT_SIZE, around_object, sample_view, support_views, window
-from monai_fss.training.evidence_pool import EvidencePool
-from monai_fss.training.synthetic.camera import photograph
-from monai_fss.training.synthetic.draws import Draws, sample_at
-from monai_fss.training.synthetic.objects import draw_scenes
+from monai_fss.networks.views import (
+    CLOSE_MARGIN,
+    CLOSENESS,
+    INPUT_SIZE,
+    around_object,
+    jittered_window,
+    sample_view,
+)
+from monai_fss.training.synthetic.camera import frame
+from monai_fss.training.synthetic.draws import Draws, blur, sample_at
 
-SHOTS = (1, 1, 1, 1, 1, 2, 2, 3, 3, 5, 5, 8, 20)
-QUERIES = 8
-LABELS = 4
-ENOUGH_VIEWS = 16  # of a class's supports; encoding more would cost more than it teaches
-MIN_AREA = 0.005  # of a label in its supports, under which it teaches nothing
+SCENE_SIZE = 256
+CLOSEST = 0.2  # share of a scene's side in a view: closer, it would be only a blur
+VIEWS = len(CLOSENESS)  # of a class's supports; encoding more would cost more than it teaches
+RUN, QUERIES = 4, 8  # in a volume, a run of queries are neighbouring slices
+LABELS = 3
+SHOTS = (1, 1, 1, 1, 2, 3, 5, 5, 5, 8, 16)
+TILES = 6  # the fewest that the supports of a tiled class have between them
 
-
-def class_draws(classes: int, seed: int, device: torch.device) -> tuple[Draws, list[int]]:
-    """Return the draws for that many classes, each with its supports and then its queries, and their shots."""
-    shots = random.Random(seed).choices(SHOTS, k=classes)
-    return Draws([k + QUERIES for k in shots], INPUT_SIZE, seed, device), shots
-
-
-def invented_classes(draw: Draws, textures: Tensor) -> tuple[Tensor, Tensor]:
-    """Return (N, 3, S, S) images of generated scenes, and their (N, LABELS, S, S) masks."""
-    return photograph(*draw_scenes(draw, textures, LABELS), draw)
+Layout = Literal["pictures", "tiles", "volumes", "drawn"]
 
 
-def lesion_classes(draw: Draws, scenes: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
-    """Show real lesions, which vary as no drawn object does, in colours and through an instrument for each class."""
-    mixing = torch.eye(3, device=scenes.device) + 0.5 * draw.normal(9, shared=True).view(-1, 3, 3)
-    middle = scenes.mean((2, 3), keepdim=True)
-    disguised = (mixing @ (scenes - middle).flatten(2)).view_as(scenes) * (1 - 2 * draw.chance(0.35, shared=True))
-    disguised = (
-        disguised + 0.4 * (middle - 0.6) + draw.uniform(0.35, 0.65, shared=True) + 0.1 * draw.normal(3, shared=True)
-    )
-    disguised, seen = photograph(disguised.clamp(0, 1), masks, draw)
-    plain = draw.chance(0.3, shared=True)
-    return torch.lerp(disguised, scenes, plain), torch.lerp(seen, masks, plain)
+@dataclass(frozen=True)
+class Family:
+    """A kind of invented class.
+
+    Attributes:
+        paint: gives (N, 3, S, S) images and (N, LABELS, S, S) masks for some draws.
+        layout: whether those are whole pictures, tiles of large ones, slices of other subjects' volumes, or slices of
+            the one that was drawn on.
+        share: of the training examples.
+        labels: about how many usable labels a class has.
+    """
+
+    paint: Callable[[Draws], tuple[Tensor, Tensor]]
+    layout: Layout
+    share: float
+    labels: float = 1
 
 
-@torch.no_grad()
-def few_shot_pool(
-    encoder: PyramidEncoder, images: Tensor, masks: Tensor, draw: Draws, shots: list[int]
-) -> EvidencePool:
-    """Solve each class's prototype from its first images, and gather the evidence of the others."""
-    is_support = torch.cat([torch.arange(k + QUERIES) < k for k in shots]).to(images.device)
-    slip = draw.smooth(4, 2) * draw.uniform(0, 0.06) * draw.chance(0.25, shared=True)  # as a hasty or guessed outline
-    views, targets = support_views(images[is_support], sample_at(masks, draw.xy + slip)[is_support])
-    queries, truths = (part[~is_support] for part in _close_in(images, masks, draw))
-    query_levels = encoder(queries)
-    view_index = torch.arange(len(views), device=images.device).view(-1, sum(shots)).split(shots, 1)
+class Episodes(NamedTuple):
+    """C classes, at the network's size."""
 
-    pools = []
-    for number, (k, index) in enumerate(zip(shots, view_index, strict=True)):
-        own, asked = _enough_views(index), slice(number * QUERIES, (number + 1) * QUERIES)
-        present = (targets[index[0]].amax((2, 3)) > 0.5).sum(0)
-        sums = SupportSums.of_views(encoder(views[own]), targets[own], present, present, k)
-        prototype = Prototype.from_sums(sums, keep_sums=False)
-        evidence, _ = gather_evidence([level[asked] for level in query_levels], queries[asked], prototype)
-        area = sums.y.mean(1) / k
-        pools.append(EvidencePool.of(evidence, truths[asked], (area > MIN_AREA) & (area < 1 - MIN_AREA)))
-    return EvidencePool.joined(pools)
+    supports: Tensor  # (C, VIEWS, 3, S, S)
+    support_masks: Tensor  # (C, VIEWS, LABELS, S, S)
+    queries: Tensor  # (C, QUERIES, 3, S, S)
+    masks: Tensor  # (C, QUERIES, LABELS, S, S)
+    shots: Tensor  # (C,) what the supports weigh
 
 
-@torch.no_grad()
-def prototype_pool(encoder: PyramidEncoder, images: Tensor, masks: Tensor, prototype: Prototype) -> EvidencePool:
-    """Gather the evidence of queries for one given prototype."""
-    evidence, _ = gather_evidence(encoder(images), images, prototype)
-    return EvidencePool.of(evidence, masks, torch.ones(masks.shape[1], dtype=torch.bool, device=masks.device))
+class _Plan(NamedTuple):
+    """One class's images, supports first: each one's subject, and the height at which it is cut."""
+
+    shots: int
+    subjects: list[int]
+    heights: list[float]
 
 
-def _enough_views(index: Tensor) -> Tensor:
-    """Pick from the (views, supports) ``index`` some views of each support, and each kind of view equally often."""
-    views, supports = index.shape
-    turn = torch.arange(views, device=index.device)[:, None] + torch.arange(supports, device=index.device)
-    return index[turn % views < ENOUGH_VIEWS / supports]
+def draw_episodes(family: Family, classes: int, seed: int, device: torch.device) -> Episodes:
+    """Invent that many classes. Equal arguments give equal episodes."""
+    chance = random.Random(seed)
+    plans = [_plan(family.layout, chance) for _ in range(classes)]
+    subjects: list[int] = []
+    sources: list[int] = []
+    asked: list[int] = []
+    for plan in plans:
+        start, count = len(subjects), len(plan.subjects) - QUERIES
+        subjects += [start + subject for subject in plan.subjects]
+        sources += [start + view % count for view in range(VIEWS)]
+        asked += range(start + count, len(subjects))
+    heights = [height for plan in plans for height in plan.heights]
+    draw = Draws([len(plan.subjects) for plan in plans], SCENE_SIZE, seed, device, subjects, heights)
+    images, masks = frame(*family.paint(draw), draw)
+
+    # People outline hastily, and the spectral step guesses.
+    slip = draw.each.smooth(5, 2) * draw.uniform(0, 0.05) * draw.chance(0.25 * (family.layout != "tiles"), shared=True)
+    supports = torch.cat([images, sample_at(masks, draw.xy + slip)], 1)[sources]
+    supports = _support_views(supports, family.layout, Draws([VIEWS] * classes, 1, seed + 1, device))
+    queries = _query_views(torch.cat([images, masks], 1)[asked], family.layout, seed + 2)
+    supports, queries = (part.unflatten(0, (classes, -1)) for part in (supports, queries))
+    shots = torch.tensor([plan.shots for plan in plans], device=device)
+    return Episodes(supports[:, :, :3], supports[:, :, 3:], queries[:, :, :3], queries[:, :, 3:], shots)
 
 
-def _close_in(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Tensor]:
-    """Crop some queries around their first label, as the accurate preset's second look does."""
-    centre, side = around_object(masks[:, 0], margin=2)
-    close = draw.chance(0.15).flatten()
-    centre = (centre + 0.1 * side[:, None] * draw.normal(2).flatten(1)) * close[:, None]
-    windows = window(centre, side**close)
-    return sample_view(images, windows, INPUT_SIZE), sample_view(masks, windows, INPUT_SIZE)
+def _plan(layout: Layout, chance: random.Random) -> _Plan:
+    if layout in ("pictures", "tiles"):
+        shots = chance.choice(SHOTS)
+        supports = [index % shots for index in range(max(shots, TILES * (layout == "tiles")))]
+        return _Plan(shots, [*supports, *range(shots, shots + QUERIES)], [0.0] * (len(supports) + QUERIES))
+    step = 0.04 * 9 ** chance.random()
+    runs = [(chance.uniform(-1.25, 1.25), chance.choice((-step, step))) for _ in range(QUERIES // RUN)]
+    asked = [middle + way * (index - RUN / 2) for middle, way in runs for index in range(RUN)]
+    if layout == "drawn":
+        shots = chance.choice((1, 1, 2, 3))
+        drawn = [(2 * index + 1) / shots - 1 + chance.gauss(0, 0.12) for index in range(shots)]
+        return _Plan(shots, [0] * (shots + QUERIES), drawn + asked)
+    volumes, slices = chance.choice((1, 1, 2, 3)), chance.choice((3, 8, VIEWS, VIEWS))
+    # The first slices, which also serve the pixels' regression, hold the organ.
+    heights = [chance.uniform(-1, 1) * (0.8 if index < 4 else 1.7) for index in range(slices)]
+    subjects = [index % volumes for index in range(slices)] + [3 + index // RUN for index in range(QUERIES)]
+    return _Plan(slices, subjects, heights + asked)
+
+
+def _support_views(scenes: Tensor, layout: Layout, draw: Draws) -> Tensor:
+    """View (C * VIEWS, 3 + LABELS, S, S) supports."""
+    number = torch.arange(len(scenes), device=scenes.device)
+    jitter = draw.uniform(-1, 1, 4).flatten(1) * (number % VIEWS > 0)[:, None]
+    if layout == "tiles":
+        centre, side = draw.uniform(-1, 1, 2).flatten(1), draw.uniform(0.7, 0.85).flatten()
+    else:
+        shown = scenes[:, 3:].amax((2, 3)) > 0.5
+        label = (shown * draw.uniform(0.1, 1, LABELS).flatten(1)).argmax(1) * (layout != "drawn")
+        centre, side = around_object(scenes[number, 3 + label], CLOSE_MARGIN, CLOSEST)
+        # Prototypes that earlier releases saved have few close views.
+        closeness = scenes.new_tensor(CLOSENESS)[number % VIEWS] * draw.chance(0.85, shared=True).flatten()
+        side = side if layout == "drawn" else side**closeness
+    views = sample_view(scenes, jittered_window(centre, side, jitter), INPUT_SIZE, "reflection")
+    gamma = torch.exp(0.3 * draw.uniform(-1, 1) * (number % VIEWS > 0).view(-1, 1, 1, 1))
+    return torch.cat([views[:, :3].clamp(min=0) ** gamma, views[:, 3:]], 1)
+
+
+def _query_views(scenes: Tensor, layout: Layout, seed: int) -> Tensor:
+    """View (C * QUERIES, 3 + LABELS, S, S) queries: whole, or close to where a first view might have put the object."""
+    count, run = len(scenes), RUN if layout in ("volumes", "drawn") else 1
+    draw = Draws([run] * (count // run), INPUT_SIZE, seed, scenes.device)
+    objects = scenes[:, 3].unflatten(0, (-1, run)).amax(1).repeat_interleave(run, 0)
+    centre, side = around_object(objects, CLOSE_MARGIN, CLOSEST)
+    is_astray = (objects.amax((1, 2)) < 0.5) | (draw.chance(0.08, shared=True).flatten() > 0)
+    centre = torch.where(is_astray[:, None], draw.uniform(-0.7, 0.7, 2, shared=True).flatten(1), centre)
+    side = torch.where(is_astray, draw.log_uniform(CLOSEST, 0.8, shared=True).flatten(), side)
+    side = (side * torch.exp(0.25 * draw.normal(shared=True).flatten())).clamp(CLOSEST, 1)
+    close = draw.chance({"pictures": 0.35, "volumes": 0.45}.get(layout, 1), shared=True).flatten()
+    if layout == "tiles":
+        centre, side = draw.uniform(-1, 1, 2).flatten(1), draw.uniform(0.7, 0.9).flatten()
+    jitter = draw.uniform(-1, 1, 4, shared=True).flatten(1) * close[:, None] * scenes.new_tensor([1, 1, 0, 0])
+    views = sample_view(scenes, jittered_window(centre, side**close, jitter), INPUT_SIZE)
+
+    # Padding, air and an empty slide hold nothing.
+    grain = blur(draw.white(), 0.6) * draw.log_uniform(0.001, 0.05) * draw.chance(0.6)
+    plain = torch.lerp(draw.uniform(-0.5, 1.5), views[:, :3, :1, :1], draw.chance(0.4)) + grain
+    is_blank = draw.chance(0.012)
+    return torch.cat([torch.lerp(views[:, :3], plain.clamp(0, 1), is_blank), views[:, 3:] * (1 - is_blank)], 1)

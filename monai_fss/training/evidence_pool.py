@@ -1,57 +1,156 @@
-"""Encoded queries, kept so that the decoder can learn from each several times."""
+"""Encoded episodes, kept so that the decoder can learn from each several times."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from monai_fss.networks.evidence import Evidence, main_response
-from monai_fss.networks.sums import CELLS
+from monai_fss.networks.decoder import MAIN
+from monai_fss.networks.encoder import PyramidEncoder
+from monai_fss.networks.evidence import prior_evidence
+from monai_fss.networks.readouts import READOUTS, solve_readouts
+from monai_fss.networks.sums import CELLS, cell_shares, cosines, hypercolumns, token_grid
+from monai_fss.training.episodes import LABELS, QUERIES, RUN, Episodes, Layout
+from monai_fss.training.synthetic.draws import Draws, blur, sample_at
+
+PIXEL_VIEWS = 4  # of the supports, from which the pixels' regression is solved at each step
+LEAST_AREA = 0.0003  # of a label in its supports, under which it teaches nothing
+NEXT_SLICE_PRIORS = {"pictures": 0.0, "tiles": 0.0, "volumes": 0.15, "drawn": 0.8}  # shares of the examples
+ROUGH_PRIORS = {"pictures": 0.06, "tiles": 0.0, "volumes": 0.2, "drawn": 0.15}
+
+
+class Batch(NamedTuple):
+    """G examples, each one label of `RUN` queries, with all of their evidence that no learned weight goes into."""
+
+    supports: Tensor  # (G * PIXEL_VIEWS, 3, S, S)
+    support_masks: Tensor  # (G * PIXEL_VIEWS, 1, S, S)
+    view: Tensor  # the rest as in `Evidence`, for G * RUN views and one label
+    affinity: Tensor
+    responses: Tensor
+    context: Tensor
+    neighbours: Tensor
+    prior: Tensor
 
 
 @dataclass(frozen=True)
 class EvidencePool:
-    """The evidence of N images, and P examples: each is one label of one image, with its true mask."""
+    """C classes. Each holds about 6 MB."""
 
-    affinity: Tensor  # (N, ...)
-    picture: Tensor  # (N, ...)
-    image: Tensor  # (P,) index into those
-    responses: Tensor  # (P, ...)
-    context: Tensor  # (P, ...)
-    mask: Tensor  # (P, s, s)
-
-    @classmethod
-    def of(cls, evidence: Evidence, masks: Tensor, labels: Tensor) -> "EvidencePool":
-        """Keep the ``labels``, (L,) bool, of queries with (N, L, S, S) ``masks``."""
-        image, label = labels.expand(len(masks), -1).nonzero(as_tuple=True)
-        masks = F.adaptive_avg_pool2d(masks, evidence.picture.shape[-1])
-        examples = (part[image, label].half() for part in (evidence.responses, evidence.context, masks))
-        return cls(evidence.affinity.half(), evidence.picture.half(), image, *examples)
+    supports: Tensor  # (C, PIXEL_VIEWS, 3, S, S) uint8
+    support_masks: Tensor  # (C, LABELS, PIXEL_VIEWS, S, S) uint8
+    views: Tensor  # (C, runs, RUN, 3, S, S) uint8
+    affinity: Tensor  # (C, runs, RUN, AFFINITIES, T, T)
+    masks: Tensor  # (C, LABELS, runs, RUN, S, S) uint8
+    responses: Tensor  # (C, LABELS, runs, RUN, READOUTS, g, g)
+    context: Tensor  # (C, LABELS, CONTEXT)
+    odds: Tensor  # (C, 3): that an example has its neighbours, the next slice's mask, a rough mask
+    weights: Tensor  # (C, LABELS): how often each label is drawn
 
     @classmethod
-    def joined(cls, pools: Sequence["EvidencePool"]) -> "EvidencePool":
-        parts = {f.name: [getattr(pool, f.name) for pool in pools] for f in fields(cls)}
-        starts = torch.tensor([0, *(len(pool.picture) for pool in pools)]).cumsum(0).tolist()
-        parts["image"] = [pool.image + start for pool, start in zip(pools, starts, strict=False)]
-        return cls(**{name: torch.cat(part) for name, part in parts.items()})
+    @torch.no_grad()
+    def solved(cls, encoder: PyramidEncoder, episodes: Episodes, layout: Layout) -> Self:
+        """Solve each class's prototype from its supports, and read its queries with it."""
+        classes, levels = len(episodes.shots), encoder(episodes.supports.flatten(0, 1))
+        grid, x = list(token_grid(levels)), hypercolumns(levels).unflatten(0, (classes, -1)).flatten(1, 2)
+        y = (
+            cell_shares(episodes.support_masks.flatten(0, 1), grid)
+            .unflatten(0, (classes, -1))
+            .transpose(1, 2)
+            .flatten(2)
+        )
+        present = (episodes.support_masks.amax((3, 4)) > 0.5).float().mean(1)
+        # Centred first, or a GPU's shortened products would lose the covariance beside the mean.
+        mean = x.mean(1, keepdim=True)
+        x = x - mean
+        xx, xy = x.mT @ x / x.shape[1] + mean.mT * mean, y @ x / x.shape[1] + y.mean(2, keepdim=True) * mean
+        y, xy = y.mean(2).unflatten(1, (LABELS, -1)), xy.unflatten(1, (LABELS, -1))
+        channels = [level.shape[1] for level in levels]
+        weights, offsets, context = solve_readouts(mean[:, 0], xx, y, xy, present, episodes.shots, channels)
 
-    def __len__(self) -> int:
-        return len(self.image)
+        tokens = hypercolumns(encoder(episodes.queries.flatten(0, 1)))
+        responses = weights.flatten(1, 2)[:, None] @ tokens.unflatten(0, (classes, -1)).mT
+        responses = (responses + offsets.flatten(1)[:, None, :, None]).view(classes, QUERIES, LABELS, READOUTS, *grid)
+        affinity = torch.stack([cosines(level) for level in tokens.split(channels, 2)[1::2]], 1)
+        area = y.mean(2) * responses.isfinite().flatten(1).all(1, keepdim=True)  # one failed solve would spoil the run
+        return cls.of(episodes, layout, responses, context, affinity, (area > LEAST_AREA) & (area < 0.99))
 
-    def batch(self, examples: Tensor, turns: int) -> tuple[Evidence, Tensor]:
-        """Return those examples and their (B, 1, s, s) masks, in one of the eight orientations of a square."""
-        image = self.image[examples]
-        responses = self.responses[examples]
-        side = responses.shape[-1]
+    @classmethod
+    def of(
+        cls, episodes: Episodes, layout: Layout, responses: Tensor, context: Tensor, affinity: Tensor, usable: Tensor
+    ) -> Self:
+        """Keep episodes with their (C, QUERIES, LABELS, ...) responses, and the (C, LABELS) labels that are usable."""
+
+        def as_bytes(maps: Tensor) -> Tensor:
+            return (255 * maps).round().clamp(0, 255).byte()
+
+        odds = [0.85 * (layout in ("volumes", "drawn")), NEXT_SLICE_PRIORS[layout], ROUGH_PRIORS[layout]]
+        return cls(
+            as_bytes(episodes.supports[:, :PIXEL_VIEWS]),
+            as_bytes(episodes.support_masks[:, :PIXEL_VIEWS]).transpose(1, 2),
+            as_bytes(episodes.queries).unflatten(1, (-1, RUN)),
+            affinity.nan_to_num().half().unflatten(0, (len(usable), -1, RUN)),
+            as_bytes(episodes.masks).transpose(1, 2).unflatten(2, (-1, RUN)),
+            responses.half().transpose(1, 2).unflatten(2, (-1, RUN)),
+            context,
+            context.new_tensor(odds).expand(len(usable), -1),
+            usable.float(),
+        )
+
+    @classmethod
+    def joined(cls, pools: Sequence[Self]) -> Self:
+        return cls(*(torch.cat([getattr(pool, field.name) for pool in pools]) for field in fields(cls)))
+
+    def batch(self, draw: Draws, orientation: int) -> tuple[Batch, Tensor]:
+        """Return an example for each of the draws' classes, and the queries' (G * RUN, 1, S, S) masks.
+
+        Args:
+            draw: of `RUN` images for each class, at half of the view's size.
+            orientation: one of the eight of a square.
+        """
+        picked = torch.multinomial(self.weights.flatten(), draw.classes, True, generator=draw.generator)
+        kind, label, run = picked // LABELS, picked % LABELS, draw.index(QUERIES // RUN, shared=True)[::RUN]
 
         def turned(maps: Tensor) -> Tensor:
-            return (maps.flip(-1) if turns // 4 else maps).rot90(turns % 4, (-2, -1))
+            return (maps.flip(-1) if orientation // 4 else maps).rot90(orientation % 4, (-2, -1)).flatten(0, 1)
 
-        cells = F.pixel_unshuffle(turned(main_response(responses)), CELLS)
-        responses = torch.cat([cells, turned(responses[:, CELLS**2 :])], 1)
-        tokens = turned(torch.arange(side**2, device=image.device).view(side, side)).flatten()
-        affinity = self.affinity[image][:, :, tokens[:, None], tokens]
-        parts = (responses[:, None], self.context[examples, None], affinity, turned(self.picture[image]))
-        return Evidence(*(part.float() for part in parts)), turned(self.mask[examples, None]).float()
+        responses = self.responses[kind, label, run].float()
+        cells = F.pixel_unshuffle(turned(F.pixel_shuffle(responses[:, :, :MAIN], CELLS)), CELLS)
+        responses = torch.cat([cells, turned(responses[:, :, MAIN:])], 1)
+        side = responses.shape[-1]
+        tokens = turned(torch.arange(side**2, device=kind.device).view(1, side, side)).flatten()
+        affinity = self.affinity[kind, run].flatten(0, 1)[:, :, tokens[:, None], tokens].float()
+        views, masks = turned(self.views[kind, run]) / 255, turned(self.masks[kind, label, run])[:, None] / 255
+        has_pixels = draw.chance(0.92, shared=True)  # prototypes that earlier releases saved have none
+        support_masks = turned(self.support_masks[kind, label])[:, None] / 255 * has_pixels
+
+        in_volume, from_next, rough = self.odds[kind].repeat_interleave(RUN, 0)[..., None, None].split(1, 1)
+        runs = cells.unflatten(0, (-1, RUN))
+        neighbours = [torch.cat(parts, 1) for parts in ((runs[:, :1], runs[:, :-1]), (runs[:, 1:], runs[:, -1:]))]
+        has_neighbours = draw.chance(in_volume, shared=True)
+        neighbours = [torch.lerp(cells, each.flatten(0, 1), has_neighbours) for each in neighbours]
+        context = self.context[kind, label].repeat_interleave(RUN, 0)
+        prior = _priors(F.avg_pool2d(views.mean(1, keepdim=True), 2), F.avg_pool2d(masks, 2), draw, from_next, rough)
+        evidence = (views, affinity, responses[:, None], context[:, None], torch.stack(neighbours, 1)[:, None], prior)
+        return Batch(turned(self.supports[kind]) / 255, support_masks, *evidence), masks
+
+
+def _priors(greys: Tensor, masks: Tensor, draw: Draws, from_next: Tensor, rough: Tensor) -> Tensor:
+    """Give some queries the mask of the slice before, as the network might have drawn it, and some a rough guess."""
+
+    def before(maps: Tensor) -> Tensor:
+        runs = maps.unflatten(0, (-1, RUN))
+        return torch.cat([runs[:, 1:2], runs[:, :-1]], 1).flatten(0, 1)
+
+    def spoilt(maps: Tensor, error: Tensor) -> Tensor:
+        moved = sample_at(maps, draw.xy + error * 0.05 * (draw.smooth(4, 2) + 0.4 * draw.smooth(10, 2)), "border")
+        level = torch.sigmoid(error * 1.5 * (draw.normal() + draw.smooth(5))).clamp(0.15, 0.85)
+        return (blur(moved, 0.5 + 4 * error) > level).float()
+
+    kind = draw.uniform(0, 1)
+    exact = prior_evidence(spoilt(before(masks), draw.uniform(0, 0.8) ** 2), greys - before(greys))
+    guessed = torch.lerp(masks, before(masks), draw.chance(0.5) * (from_next > 0))
+    guessed = prior_evidence(spoilt(guessed, draw.uniform(0.2, 1.5)))
+    return exact * (kind < from_next)[:, None] + guessed * (kind > 1 - rough)[:, None]

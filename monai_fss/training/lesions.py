@@ -26,12 +26,12 @@ BATCH = 32
 
 
 class Lesions(NamedTuple):
-    """The images whose spectral masks could be trusted, and every picture with its look."""
+    """The images whose spectral masks could be trusted, and every picture with its embedding."""
 
     images: Tensor  # (N, 3, S, S) uint8
     masks: Tensor  # (N, 1, S, S) bool
     pictures: Tensor  # (M, 3, S, S) uint8
-    looks: Tensor  # (M, C)
+    embeddings: Tensor  # (M, C)
 
     def vary(self, draw: Draws) -> tuple[Tensor, Tensor]:
         """Return a new image, and its mask, for each of the draws."""
@@ -51,8 +51,8 @@ def find_lesions(folder: Path, encoder: PyramidEncoder, device: torch.device | s
         batch = torch.stack(images[start : start + BATCH]).to(device)
         levels = encoder(batch)
         masks, trusted = settle_outlines(batch, SpectralPartition()(levels, batch).mask)
-        looks = mean_embedding(hypercolumns(levels), levels[-1].shape[1])
-        found.append((batch[trusted], masks[trusted, None], batch, looks))
+        embeddings = mean_embedding(hypercolumns(levels), levels[-1].shape[1])
+        found.append((batch[trusted], masks[trusted, None], batch, embeddings))
     if not any(len(trusted) for trusted, *_ in found):
         raise InputError(f"{folder}: no picture there shows a dark lesion with skin all round it")
     return Lesions(*(torch.cat(part) for part in zip(*found, strict=True)))
@@ -71,5 +71,5 @@ def lesion_prototype(lesions: Lesions, encoder: PyramidEncoder, views: int, seed
 
     numbers = tqdm(range(batches), "Making the prototype", disable=None)
     prototype = Prototype.from_sums(functools.reduce(operator.add, map(summed, numbers)))
-    prototype.fit_likeness(lesions.looks)
+    prototype.fit_likeness(lesions.embeddings)
     return prototype

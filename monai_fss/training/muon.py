@@ -1,6 +1,6 @@
 """The decoder's optimiser."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -21,27 +21,38 @@ class Muon(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is None or weight.ndim < 2 or min(weight.shape[:2]) < MIN_SIDE:
-                    continue
+            dense = [weight for weight in group["params"] if weight.grad is not None and _is_dense(weight)]
+            for weight in dense:
                 if not self.state[weight]:  # AdamW loads no state that lacks a step
                     self.state[weight].update(momentum=torch.zeros_like(weight), step=torch.tensor(0.0))
-                average = self.state[weight]["momentum"]
-                average.lerp_(weight.grad, 1 - MOMENTUM)
-                direction = orthogonalised(weight.grad.lerp(average, MOMENTUM).flatten(1))
+                self.state[weight]["momentum"].lerp_(weight.grad, 1 - MOMENTUM)
+            ahead = [weight.grad.lerp(self.state[weight]["momentum"], MOMENTUM).flatten(1) for weight in dense]
+            for weight, direction in zip(dense, orthogonalised(ahead), strict=True):
                 # Scaled to the usual size of Adam's step, so that one rate suits both.
-                direction *= 0.2 * max(direction.shape) ** 0.5
-                weight -= group["lr"] * (direction.view(weight.shape) + group["weight_decay"] * weight)
+                rate = group["lr"] * 0.2 * max(direction.shape) ** 0.5
+                weight.mul_(1 - group["lr"] * group["weight_decay"]).sub_(direction.reshape(weight.shape), alpha=rate)
                 weight.grad = None  # AdamW passes it by
         super().step()
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Bring a matrix's singular values near 1, and keep its singular vectors."""
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T.contiguous()
-    matrix = matrix / (matrix.norm() + 1e-12)
+def _is_dense(weight: Tensor) -> bool:
+    return weight.ndim > 1 and min(len(weight), weight.shape[1]) >= MIN_SIDE
+
+
+def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Bring each matrix's singular values near 1, and keep its singular vectors.
+
+    Padded with zeros, they go as one batch: a GPU takes longer to start a small product than to do it.
+    """
+    if not matrices:
+        return []
+    wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
+    batch = wide[0].new_zeros(len(wide), *(max(matrix.shape[axis] for matrix in wide) for axis in (0, 1)))
+    parts = [padded[: len(matrix), : matrix.shape[1]] for padded, matrix in zip(batch, wide, strict=True)]
+    for part, matrix in zip(parts, wide, strict=True):
+        part.copy_(matrix)
+    batch /= batch.norm(dim=(1, 2), keepdim=True) + 1e-12
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
-    return matrix
+        gram = batch @ batch.mT
+        batch.copy_(3.4445 * batch + (2.0315 * gram @ gram - 4.775 * gram) @ batch)
+    return [part if part.shape == matrix.shape else part.T for part, matrix in zip(parts, matrices, strict=True)]

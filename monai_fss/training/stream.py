@@ -1,45 +1,91 @@
 """The decoder's training data: new episodes for every epoch, the same ones for the same seed."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
 
 import torch
 from ignite.engine import Engine, Events
 from torch import Tensor
+from torch.nn import functional as F
 from torch.utils.data import IterableDataset
 
+from monai_fss.networks.distilled import DistilledHead
 from monai_fss.networks.encoder import PyramidEncoder
-from monai_fss.networks.evidence import Evidence
-from monai_fss.networks.prototype import MANY_SUPPORTS, Prototype
+from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.sums import cosines, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
-from monai_fss.training.episodes import (
-    QUERIES,
-    class_draws,
-    few_shot_pool,
-    invented_classes,
-    lesion_classes,
-    prototype_pool,
-)
-from monai_fss.training.evidence_pool import EvidencePool
+from monai_fss.training.episodes import LABELS, QUERIES, RUN, SCENE_SIZE, Episodes, Family, draw_episodes
+from monai_fss.training.evidence_pool import PIXEL_VIEWS, Batch, EvidencePool
 from monai_fss.training.lesions import Lesions
+from monai_fss.training.synthetic.branches import draw_branches
+from monai_fss.training.synthetic.camera import photograph, sharpen
+from monai_fss.training.synthetic.cavities import draw_cavities
+from monai_fss.training.synthetic.cells import draw_cells
 from monai_fss.training.synthetic.draws import Draws
+from monai_fss.training.synthetic.echoes import draw_echoes
+from monai_fss.training.synthetic.lesions import disguise
+from monai_fss.training.synthetic.objects import draw_objects
+from monai_fss.training.synthetic.organs import draw_organs
 from monai_fss.training.synthetic.textures import texture_bank
 
-# Of the classes and of a batch: for lesions as few-shot classes, and again for the built-in prototype.
-LESION_SHARE = 3 / 16
-GPU_CLASSES = 48  # drawn at once; a CPU draws one
+BUILT_IN_SHARE = 0.1  # of the examples: lesions as queries of the built-in prototype
+HELD_OUT_BATCHES = 8
+ORIENTATIONS = (
+    0,
+    4,
+    0,
+    4,
+    1,
+    0,
+    4,
+    6,
+    0,
+    4,
+    0,
+    4,
+    2,
+    0,
+    4,
+    7,
+)  # mostly upright: a shadow in ultrasound falls downwards
+GPU_CLASSES = 32  # drawn at once; a CPU draws one
+
+
+def families(textures: Tensor, lesions: Lesions) -> dict[str, Family]:
+    """Return the kinds of class that the decoder learns from."""
+
+    def lesion_classes(draw: Draws) -> tuple[Tensor, Tensor]:
+        images, masks = disguise(*lesions.vary(draw), draw)
+        return images, F.pad(masks, (0, 0, 0, 0, 0, LABELS - 1))
+
+    def painted(painter: Callable[..., tuple[Tensor, Tensor]]) -> Callable[[Draws], tuple[Tensor, Tensor]]:
+        return partial(painter, textures=textures, labels=LABELS)
+
+    return {
+        "objects": Family(lambda draw: photograph(*draw_objects(draw, textures, LABELS), draw), "pictures", 0.2, 2.4),
+        "organs": Family(painted(draw_organs), "volumes", 0.16, 2.2),
+        "drawn organs": Family(painted(draw_organs), "drawn", 0.08, 1.6),
+        "branches": Family(painted(draw_branches), "tiles", 0.11, 1.4),
+        "cells": Family(painted(draw_cells), "tiles", 0.1, 1.9),
+        "echoes": Family(painted(draw_echoes), "pictures", 0.09),
+        "cavities": Family(painted(draw_cavities), "pictures", 0.08),
+        "lesions": Family(lesion_classes, "pictures", 0.08),
+    }
 
 
 class GeneratedEpisodes(IterableDataset):
-    """Batches of (evidence, mask) for :class:`FewShotDecoder`. Also a handler, to learn the epoch from its trainer.
+    """Batches and their masks for `EpisodeLearner`. Also a handler, to learn the epoch from its trainer.
 
     Args:
         encoder: encodes the episodes, on the device of ``lesions``.
         lesions: real images to vary, and to take textures from.
-        prototype: the built-in prototype, which the decoder learns to read as well.
-        classes: invented classes in an epoch. Each holds about 4 MB until the epoch ends.
+        prototype, distilled: the built-in ones, which the decoder learns to read as well.
+        classes: invented classes in an epoch. Each holds about 6 MB until the epoch ends.
         steps: batches in an epoch.
-        batch_size: examples in a batch.
+        batch_size: queries in a batch.
         seed: with the epoch and the process's rank, fixes all that is drawn.
     """
 
@@ -48,12 +94,13 @@ class GeneratedEpisodes(IterableDataset):
         encoder: PyramidEncoder,
         lesions: Lesions,
         prototype: Prototype,
+        distilled: DistilledHead | None,
         classes: int,
         steps: int,
         batch_size: int,
         seed: int = 0,
     ) -> None:
-        self.encoder, self.lesions, self.prototype = encoder, lesions, prototype
+        self.encoder, self.lesions, self.prototype, self.distilled = encoder, lesions, prototype, distilled
         self.classes, self.steps, self.batch_size, self.seed = classes, steps, batch_size, seed
         self.epoch = 1
 
@@ -61,48 +108,62 @@ class GeneratedEpisodes(IterableDataset):
         """Follow the engine's epoch, so that a resumed run goes on with the episodes that it would have had."""
         engine.add_event_handler(Events.EPOCH_STARTED, lambda: setattr(self, "epoch", engine.state.epoch))
 
+    def held_out(self) -> list[tuple[Batch, Tensor]]:
+        """Return a few batches of classes that no epoch draws, for validation."""
+        other = copy(self)
+        other.epoch, other.classes, other.steps = 0, 1, min(self.steps, HELD_OUT_BATCHES)
+        return list(other)
+
     def __len__(self) -> int:
         return self.steps
 
-    def __iter__(self) -> Iterator[tuple[Evidence, Tensor]]:
-        seed = hash((self.seed, self.epoch, int(os.environ.get("RANK", 0))))
-        device = self.lesions.images.device
-        pools = self._pools(seed, device)
-        of_lesions = max(round(LESION_SHARE * self.batch_size), 1)
-        counts = (max(self.batch_size - 2 * of_lesions, 1), of_lesions, of_lesions)
-        generator = torch.Generator(device).manual_seed(seed)
+    def __iter__(self) -> Iterator[tuple[Batch, Tensor]]:
+        seed, device = hash((self.seed, self.epoch, int(os.environ.get("RANK", 0)))), self.lesions.images.device
+        pool = EvidencePool.joined(list(self._pools(seed, device)))
+        draw = Draws([RUN] * max(self.batch_size // RUN, 1), INPUT_SIZE // 2, seed, device)
         for step in range(self.steps):
-            parts = [
-                pool.batch(torch.randint(len(pool), (count,), generator=generator, device=device), step % 8)
-                for pool, count in zip(pools, counts, strict=True)
-                if len(pool)
-            ]
-            evidence, masks = zip(*parts, strict=True)
-            yield Evidence(*map(torch.cat, zip(*evidence, strict=True))), torch.cat(masks)
+            yield pool.batch(draw, ORIENTATIONS[step % len(ORIENTATIONS)])
 
-    def _pools(self, seed: int, device: torch.device) -> list[EvidencePool]:
+    def _pools(self, seed: int, device: torch.device) -> Iterator[EvidencePool]:
         at_once = GPU_CLASSES if device.type == "cuda" else 1
-        textures = texture_bank(min(8 * self.classes, 2048), INPUT_SIZE, seed, device, self.lesions.images)
+        photographs = F.interpolate(
+            self.lesions.images[:: -(-len(self.lesions.images) // 400)].float(), SCENE_SIZE, mode="bilinear"
+        )
+        kinds = families(
+            texture_bank(min(max(8 * self.classes, 32), 1024), SCENE_SIZE, seed, device, photographs), self.lesions
+        )
+        total = sum(family.share / family.labels for family in kinds.values())
+        for number, family in enumerate([*kinds.values(), None]):
+            share, labels = (BUILT_IN_SHARE, 1.0) if family is None else (family.share, family.labels)
+            parts = max(round(self.classes * share / labels / total / at_once), 1)
+            for part in range(parts):
+                own_seed = hash((seed, number, part)) >> 1
+                if family is None:
+                    pool = self._built_in(at_once, own_seed, device)
+                else:
+                    pool = EvidencePool.solved(
+                        self.encoder, draw_episodes(family, at_once, own_seed, device), family.layout
+                    )
+                yield replace(pool, weights=pool.weights * share / parts / pool.weights.sum().clamp(min=1))
 
-        sums = self.prototype.sums  # prototypes that earlier releases saved hold the built-in one at this weight
-        lightened = Prototype.from_sums(sums * (MANY_SUPPORTS / sums.images), keep_sums=False).to(device)
-
-        def invented(seed: int) -> EvidencePool:
-            draw, shots = class_draws(at_once, seed, device)
-            return few_shot_pool(self.encoder, *invented_classes(draw, textures), draw, shots)
-
-        def disguised(seed: int) -> EvidencePool:
-            draw, shots = class_draws(at_once, seed, device)
-            return few_shot_pool(self.encoder, *lesion_classes(draw, *self.lesions.vary(draw)), draw, shots)
-
-        def built_in(seed: int) -> EvidencePool:
-            draw = Draws([1] * 2 * QUERIES * at_once, INPUT_SIZE, seed, device)
-            return prototype_pool(self.encoder, *self.lesions.vary(draw), (self.prototype, lightened)[seed % 2])
-
-        shares = ((invented, 1), (disguised, LESION_SHARE), (built_in, LESION_SHARE))
-        return [
-            EvidencePool.joined(
-                [make(hash((seed, kind, part))) for part in range(max(round(share * self.classes / at_once), 1))]
-            )
-            for kind, (make, share) in enumerate(shares)
-        ]
+    @torch.no_grad()
+    def _built_in(self, classes: int, seed: int, device: torch.device) -> EvidencePool:
+        """Read lesions and bare skin as the dermoscopy network does, or as prototypes with skin supports do."""
+        draw = Draws([1] * classes * QUERIES, INPUT_SIZE, seed, device)
+        images, masks = self.lesions.vary(draw)
+        images = sharpen(images, draw, 0.3)
+        levels = self.encoder(images)
+        tokens = hypercolumns(levels)
+        reading = self.prototype.to(device).read(tokens)
+        if self.distilled is not None and seed % 4:
+            reading = self.distilled.to(device).read(tokens)
+        affinity = torch.stack([cosines(hypercolumns(levels[1:2])), reading.affinity], 1)
+        responses = reading.responses.unflatten(3, levels[2].shape[2:]).expand(-1, LABELS, -1, -1, -1)
+        images, masks, responses = (
+            part.unflatten(0, (classes, -1)) for part in (images, masks.expand(-1, LABELS, -1, -1), responses)
+        )
+        episodes = Episodes(images[:, :PIXEL_VIEWS], 0 * masks[:, :PIXEL_VIEWS], images, masks, torch.ones(classes))
+        usable = (torch.arange(LABELS, device=device) == 0).expand(classes, -1)
+        return EvidencePool.of(
+            episodes, "tiles", responses, self.prototype.context.expand(classes, LABELS, -1), affinity, usable
+        )

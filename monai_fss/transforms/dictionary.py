@@ -15,7 +15,8 @@ from torch.nn import functional as F
 
 from monai_fss.errors import InputError
 from monai_fss.io.geometry import Geometry
-from monai_fss.transforms.loading import load_scan, to_tensor
+from monai_fss.transforms.edges import FINER
+from monai_fss.transforms.loading import Original, load_scan, to_tensor
 from monai_fss.transforms.restore import clean_up, restore_mask
 
 
@@ -51,7 +52,8 @@ class LoadScand(MapTransform, InvertibleTransform):
             squash = scale_affine((*plane, depth), (self.size, self.size, depth))
             meta |= {MetaKeys.AFFINE: geometry.upright_affine[:, [1, 2, 0, 3]] @ squash, MetaKeys.SPACE: SpaceKeys.RAS}
             # In the trace, because that is what MONAI carries through a batch without trying to stack it.
-            trace = {**self.get_transform_info(), TraceKeys.EXTRA_INFO: {"geometry": geometry, "mode": "bilinear"}}
+            noted = {"geometry": geometry, "original": Original(source, scan), "mode": "bilinear"}
+            trace = {**self.get_transform_info(), TraceKeys.EXTRA_INFO: noted}
             history = [*getattr(source, "applied_operations", ()), trace]
             data[key] = MetaTensor(to_tensor(scan), meta=meta, applied_operations=history)
         return data
@@ -70,12 +72,26 @@ class LoadScand(MapTransform, InvertibleTransform):
         return data
 
 
-def geometry_of(image: MetaTensor) -> Geometry:
+def geometry_of(image: torch.Tensor) -> Geometry:
     """Return the geometry of the source that `LoadScand` made ``image`` from."""
     for operation in reversed(getattr(image, "applied_operations", ())):
         if geometry := operation.get(TraceKeys.EXTRA_INFO, {}).get("geometry"):
             return geometry
     raise InputError("the image did not come from LoadScand, so the size and the orientation of its source are unknown")
+
+
+def original_of(image: torch.Tensor, operations: Sequence[Mapping[str, Any]]) -> Original | None:
+    """Return the way to the pixels that `LoadScand` made ``image`` from, if it is still as that left it."""
+    originals = (operation.get(TraceKeys.EXTRA_INFO, {}).get("original") for operation in reversed(operations))
+    return next((original for original in originals if original and original.gave(image)), None)
+
+
+def finer_pixels(image: torch.Tensor, logits: torch.Tensor) -> np.ndarray | None:
+    """Return the (H, W, C) pixels of the picture that `LoadScand` made ``image`` from, if they are much finer."""
+    if logits.ndim > 3 or max(geometry_of(image).shape[1:]) < FINER * max(logits.shape[1:]):
+        return None
+    original = original_of(image, getattr(image, "applied_operations", ()))
+    return original.read()[0].permute(1, 2, 0).numpy() if original else None
 
 
 class CleanUpd(MapTransform):
@@ -128,7 +144,10 @@ class RestoreMaskd(MapTransform):
             values = _noted(data[key], "label_values") if self.support is None else list(self.support.labels)
             if not values:
                 raise InputError("RestoreMaskd needs a support, unless the logits come from FewShotInferer")
-            data[key] = geometry.to_source(restore_mask(_on_cpu(data[key]), geometry.shape, values))[np.newaxis]
+            pixels = (
+                finer_pixels(data[self.image_key], data[key]) if _noted(data[key], "follows_edges") == [True] else None
+            )
+            data[key] = geometry.to_source(restore_mask(_on_cpu(data[key]), geometry.shape, values, pixels))[np.newaxis]
         return data
 
 

@@ -1,6 +1,8 @@
 """From a file or an array to the network's input."""
 
 import os
+import zlib
+from typing import Self
 
 import numpy as np
 import torch
@@ -17,8 +19,8 @@ from monai_fss.io.monai_io import FILES_KEY
 Image = str | os.PathLike[str] | Source | Scan | np.ndarray | torch.Tensor
 
 
-def load_scan(image: Image, size: int) -> Scan:
-    """Return any kind of image as slices of ``size`` x ``size``.
+def load_scan(image: Image, size: int | None) -> Scan:
+    """Return any kind of image as slices of ``size`` x ``size``, or of their own size.
 
     In memory, a picture is (H, W), (H, W, C) or (C, H, W), and a volume (X, Y, Z) or (C, X, Y, Z). A volume is turned
     upright by the affine of a ``MetaTensor``, and otherwise taken to be in RAS order, as MONAI takes it.
@@ -32,9 +34,44 @@ def load_scan(image: Image, size: int) -> Scan:
                 return to_scan(frames, size)
         # `ScanReader` has scaled it for display, and a volume must not be windowed twice.
         image = Scan(np.rint(255 * frames.geometry.upright(frames.values)).astype(np.uint8), frames.geometry)
-    if image.pixels.shape[1:3] == (size, size):
-        return image
-    return Scan(np.concatenate([scan_from_array(plane, size).pixels for plane in image.pixels]), image.geometry)
+    return Scan(squashed(image.pixels, size), image.geometry)
+
+
+def squashed(pixels: np.ndarray, size: int | None) -> np.ndarray:
+    """Return (D, H, W, C) uint8 slices at ``size`` x ``size``, as the readers would give them."""
+    if size is None or pixels.shape[1:3] == (size, size):
+        return pixels
+    return np.concatenate([scan_from_array(plane, size).pixels for plane in pixels])
+
+
+class Original:
+    """The way back from a loaded image to its source's own pixels, for tiles, close views and fine outlines.
+
+    They are read again when they are needed, so that a batch of large images never has to be in memory.
+    """
+
+    def __init__(self, source: Image, loaded: Scan) -> None:
+        self.source, self.shape, self._checksum = source, loaded.geometry.shape, _checksum(loaded.pixels)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def gave(self, image: torch.Tensor) -> bool:
+        """Whether ``image`` is still what was loaded, and no other transform has turned or changed it."""
+        return _checksum(to_pixels(image.cpu())) == self._checksum
+
+    def read(self, size: int | None = None) -> torch.Tensor:
+        """Return the (D, C, H, W) uint8 slices, squashed to ``size`` if they are larger than that."""
+        scan = load_scan(self.source, size if size and size < max(self.shape[1:]) else None)
+        if scan.geometry.shape != self.shape:
+            raise InputError(f"{getattr(self.source, 'name', 'the image')}: changed while it was being segmented")
+        return torch.from_numpy(np.require(scan.pixels, requirements="W")).permute(0, 3, 1, 2)
+
+
+def _checksum(pixels: np.ndarray) -> int:
+    """Of one channel, since grey becomes colour in a batch with colour; and alike for bytes and floats in [0, 1]."""
+    some = pixels[:, ::3, ::3, 0]
+    return zlib.crc32(np.ascontiguousarray(some if some.dtype == np.uint8 else np.rint(255 * some), np.uint8).data)
 
 
 def _frames_in_memory(image: np.ndarray | torch.Tensor) -> Frames:

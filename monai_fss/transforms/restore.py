@@ -3,7 +3,8 @@
 All of it is NumPy and Pillow, which run beside the network in other threads without taking its cores.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,12 @@ from scipy import ndimage
 from scipy.special import expit, logit
 
 from monai_fss.networks.components import label_components
+from monai_fss.transforms.edges import BLOCK, edge_pull
 
+Box = tuple[slice, slice]
+
+MARGIN = 2  # logits, as far as an edge can pull an outline
+BAND = 1024  # logits along the side of what is enlarged at once
 CERTAIN = 6.0  # the logit given to what the clean-up decides
 AS_SURE = 0.7  # a component stays if its mean logit is this share of the main one's: a nucleus may have several lobes
 SURE = 1.5  # or this much, however much surer the main one is: a picture may hold two lesions
@@ -25,42 +31,86 @@ def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
         logits: (L, h, w) or (L, h, w, D).
         single_object: (L,) flags. A hole that holds another label is not filled.
     """
-    cleaned = np.array(np.asarray(logits), dtype=np.float32)
     flagged = np.flatnonzero(np.asarray(single_object)).tolist()
+    cleaned = np.array(np.asarray(logits), dtype=np.float32, copy=bool(flagged) or None)
     for planes in _slices(cleaned):
         for label in flagged:
             _keep_sure_components(planes, label)
     return cleaned
 
 
-def restore_mask(logits: ArrayLike, shape: Sequence[int], values: Sequence[int] = (1,)) -> np.ndarray:
+def restore_mask(
+    logits: ArrayLike, shape: Sequence[int], values: Sequence[int] = (1,), pixels: np.ndarray | None = None
+) -> np.ndarray:
     """Return the (D, H, W) mask that (L, h, w) or (L, h, w, D) logits stand for.
 
     The logits are enlarged before the threshold, so that outlines are smooth. A pixel is an object where the labels'
-    probabilities sum to over a half, and takes the entry of ``values`` for the likeliest.
+    probabilities sum to over a half, and takes the entry of ``values`` for the likeliest. With a picture's own
+    (H, W, C) ``pixels``, an outline moves onto a clear edge in them.
     """
     mask = np.zeros(shape, np.min_scalar_type(max(values)))
     for planes, target in zip(_slices(np.asarray(logits, dtype=np.float32)), mask, strict=True):
         objectness = _objectness(planes)
-        for box in ndimage.find_objects((objectness > 0).view(np.uint8)):
-            rows, columns = map(_enlarge_span, box, objectness.shape, target.shape)
+        for near, rows, columns in _blocks(objectness, target.shape, BAND if pixels is None else BLOCK):
             window = target[rows, columns]
-            window[:] = values[0]
-            if len(values) > 1:
-                enlarged = [_enlarge(plane, rows, columns, target.shape) for plane in planes]
-                window[:] = np.take(values, np.argmax(enlarged, axis=0))
-            window *= _enlarge(objectness, rows, columns, target.shape) > 0
+            present = np.flatnonzero([plane[near].max() > -CERTAIN for plane in planes]) if len(values) > 1 else [0]
+            window[:] = values[present[0]] if len(present) else 0
+            if len(present) > 1:
+                likeliest = np.argmax(
+                    [_enlarge(planes[label], rows, columns, target.shape) for label in present], axis=0
+                )
+                window[:] = np.take(values, present)[likeliest]
+            pull = 0 if pixels is None else _pull(objectness, near, rows, columns, pixels)
+            window *= _enlarge(objectness, rows, columns, target.shape) + pull > 0
     return mask
 
 
-def restore_probabilities(logits: ArrayLike, shape: Sequence[int]) -> np.ndarray:
+def restore_probabilities(logits: ArrayLike, shape: Sequence[int], pixels: np.ndarray | None = None) -> np.ndarray:
     """Return the (L, D, H, W) probabilities that `restore_mask` takes the same logits for."""
     whole = slice(0, shape[1]), slice(0, shape[2]), shape[1:]
     slices = _slices(np.asarray(logits, dtype=np.float32))
-    probabilities = np.empty((slices.shape[1], *shape), np.float32)
+    restored = np.empty((slices.shape[1], *shape), np.float32)
     for index, label in np.ndindex(slices.shape[:2]):
-        expit(_enlarge(slices[index, label], *whole), out=probabilities[label, index])
-    return probabilities
+        restored[label, index] = _enlarge(slices[index, label], *whole)
+    if pixels is not None:
+        objectness = _objectness(slices[0])
+        for near, rows, columns in _blocks(objectness, shape[1:], BLOCK):
+            restored[:, 0, rows, columns] += _pull(objectness, near, rows, columns, pixels)
+    return expit(restored, out=restored)
+
+
+def _blocks(objectness: np.ndarray, shape: Sequence[int], step: int) -> Iterator[tuple[Box, slice, slice]]:
+    """Yield the blocks in and round objects: each among the logits, with a margin, and then at ``shape``."""
+    for box in ndimage.find_objects((objectness > 0).view(np.uint8)):
+        ends = [(max(span.start - MARGIN, 0), span.stop + MARGIN) for span in box]
+        for down, across in product(
+            *([slice(at, min(at + step, end)) for at in range(start, end, step)] for start, end in ends)
+        ):
+            near = (
+                slice(max(down.start - MARGIN, 0), down.stop + MARGIN),
+                slice(max(across.start - MARGIN, 0), across.stop + MARGIN),
+            )
+            rows, columns = _scaled((down, across), objectness.shape, shape)
+            if rows.start < rows.stop and columns.start < columns.stop and objectness[near].max() > 0:
+                yield near, rows, columns
+
+
+def _scaled(box: Box, small: Sequence[int], large: Sequence[int]) -> Box:
+    rows, columns = (
+        slice(min(span.start * b // a, b), min(span.stop * b // a, b))
+        for span, a, b in zip(box, small, large, strict=True)
+    )
+    return rows, columns
+
+
+def _pull(objectness: np.ndarray, near: Box, rows: slice, columns: slice, pixels: np.ndarray) -> np.ndarray | float:
+    """What the image's edges add to the logits of one of `_blocks`."""
+    if objectness[near].min() > 0:
+        return 0.0
+    around = _scaled(near, objectness.shape, pixels.shape[:2])
+    pull = edge_pull(_enlarge(objectness, *around, pixels.shape[:2]), pixels[around])
+    top, left = around[0].start, around[1].start
+    return 0.0 if pull is None else pull[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
 
 
 def _slices(logits: np.ndarray) -> np.ndarray:
@@ -86,19 +136,13 @@ def _keep_sure_components(planes: np.ndarray, label: int) -> None:
     planes[label][ndimage.binary_fill_holes(kept) & (_objectness(planes) <= 0)] = CERTAIN
 
 
-def _enlarge_span(span: slice, small: int, large: int) -> slice:
-    """The pixels of the large grid that a span of the small one can reach."""
-    return slice(max((span.start - 1) * large // small, 0), min((span.stop + 1) * large // small + 1, large))
-
-
 def _enlarge(plane: np.ndarray, rows: slice, columns: slice, shape: Sequence[int]) -> np.ndarray:
     """One window of the plane as it would be at ``shape``: most of a large photograph is background."""
     (height, width), (full_height, full_width) = plane.shape, shape
-    box = (
-        columns.start * width / full_width,
-        rows.start * height / full_height,
-        columns.stop * width / full_width,
-        rows.stop * height / full_height,
-    )
+    left, right = columns.start * width / full_width, columns.stop * width / full_width
+    top, bottom = rows.start * height / full_height, rows.stop * height / full_height
+    reach = 2 + max(height // full_height, width // full_width)  # Pillow would copy all of a large plane each time
+    x, y = max(int(left) - reach, 0), max(int(top) - reach, 0)
+    part = Image.fromarray(plane[y : int(bottom) + reach, x : int(right) + reach])
     size = (columns.stop - columns.start, rows.stop - rows.start)
-    return np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR, box))
+    return np.asarray(part.resize(size, Image.Resampling.BILINEAR, (left - x, top - y, right - x, bottom - y)))

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 import torch
+from monai_fss.networks.colour_cues import colour_cues
 from safetensors.torch import load_file
 
 from monai_fss.networks import FewShotDecoder, Prototype
-from monai_fss.networks.colour_cues import colour_cues
 from monai_fss.networks.evidence import Evidence, standardise
 from monai_fss.networks.head import head
 from monai_fss.networks.weights import unnest

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from monai_fss.training.synthetic.draws import Draws, blur, length, turn
+from monai_fss.training.synthetic.draws import Draws, blur, length, sample_at, turn
 
 
 def add_hair(images: Tensor, draw: Draws, probability: Tensor | float) -> Tensor:
@@ -43,17 +43,42 @@ def sharpen(images: Tensor, draw: Draws, probability: float) -> Tensor:
     return (images + draw.chance(probability) * (detail + grain)).clamp(0, 1)
 
 
+def add_writing(images: Tensor, draw: Draws, probability: Tensor | float) -> Tensor:
+    """Burn in a block of bright marks like text, and a dotted measuring line."""
+    at = (draw.xy - draw.uniform(-0.9, 0.9, 2)).abs() / draw.uniform(0.04, 0.25, 2)
+    rows = (draw.xy[:, 1:] * draw.uniform(60, 110)).sin() > -0.3
+    text = (at.amax(1, keepdim=True) < 1) * rows * (draw.smooth(110) > 0.2)
+    along, off = turn(draw.xy - 0.25 * draw.normal(2), draw.uniform(0, 7)).split(1, 1)
+    line = (off.abs() < 0.005) * (along.abs() < draw.uniform(0.1, 0.5)) * ((along * 150).sin() > 0) * draw.chance(0.4)
+    return torch.lerp(images, draw.uniform(0.7, 1), torch.maximum(text.float(), line) * draw.chance(probability))
+
+
+def frame(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Tensor]:
+    """Set some classes' images in a plain border, white, black or grey, which may take up most of the frame."""
+    wide = draw.chance(0.05, shared=True)
+    thin = draw.chance(draw.chance(0.15, shared=True) * draw.uniform(0.3, 1.5, shared=True) + 0.01)
+    shrink = torch.lerp(
+        draw.uniform(1, 1.3, 2) ** thin, draw.uniform(1.6, 3.2, shared=True).expand(-1, 2, -1, -1), wide
+    )
+    xy = draw.xy * shrink + (shrink - 1) * draw.uniform(-1, 1, 2) * draw.chance(0.5, shared=True)
+    inside = (xy.abs().amax(1, keepdim=True) < 1).float()
+    border = (draw.uniform(-1, 2, shared=True) + 0.5 * draw.normal() * (1 - wide)).clamp(0, 1)
+    luma = images.mean(1, keepdim=True)
+    images = (luma + blur(images - luma, draw.uniform(0.2, 1.6, shared=True))).clamp(0, 1)  # as JPEG keeps colour
+    images = sample_at(blur(images, 0.4 * shrink[:, :1] - 0.3), xy)
+    return torch.lerp(border, images, inside), sample_at(masks, xy) * inside
+
+
 def photograph(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Tensor]:
     """Pass scenes and their (N, L, S, S) masks through an instrument invented for each class."""
     glare = torch.sigmoid(6 * (draw.smooth(48) + draw.smooth(5) - draw.uniform(3, 4.5)))
-    images = torch.lerp(images, torch.ones_like(images), glare * draw.chance(0.3, shared=True))
-    images = add_hair(images, draw, 0.4 * draw.chance(0.25, shared=True))
+    images = torch.lerp(images, torch.ones_like(images), glare * draw.chance(0.2, shared=True))
+    images = add_hair(images, draw, 0.4 * draw.chance(0.2, shared=True))
 
-    grey = draw.chance(0.45, shared=True)
+    grey = draw.chance(0.4, shared=True)
     grain = blur(draw.white(), draw.uniform(0.5, 1.3, shared=True))
     speckle = draw.uniform(0.05, 0.3, shared=True) * grain / grain.std((2, 3), keepdim=True)
-    shadows = 0.3 * draw.smooth(6)[:, :, :1] * (draw.xy[:, 1:] + 1) / 2 - draw.uniform(0, 0.6) * draw.xy[:, 1:]
-    images = images * torch.exp((speckle + shadows) * grey * draw.chance(0.4, shared=True))
+    images = images * torch.exp(speckle * grey * draw.chance(0.2, shared=True))
 
     images, view = add_lens(images, draw, 0.7 * draw.chance(0.2, shared=True))
     images = expose(images, draw, draw.uniform(0.2, 1.3, shared=True))

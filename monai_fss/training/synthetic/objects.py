@@ -1,4 +1,4 @@
-"""Invented classes of scenes, with exact masks: what the decoder learns from in place of annotation.
+"""A few objects on a ground, as in photographs, radiographs and single cells.
 
 A class fixes the layout, shapes and materials of a few objects, and how much each of those varies between its images.
 """
@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from monai_fss.training.synthetic.draws import Draws, length, sample_at, turn
+from monai_fss.training.synthetic.textures import surface_texture
 
-OBJECTS = 6
+OBJECTS = 5
 
 
 @dataclass
@@ -20,13 +21,13 @@ class _Place:
     radius: Tensor  # (N, 1, 1, 1)
 
 
-def draw_scenes(draw: Draws, textures: Tensor, labels: int) -> tuple[Tensor, Tensor]:
+def draw_objects(draw: Draws, textures: Tensor, labels: int) -> tuple[Tensor, Tensor]:
     """Return (N, 3, S, S) images in [0, 1] and (N, labels, S, S) masks of targets that each class picks."""
     variety = draw.uniform(0.15, 1, shared=True)  # how unlike each other the images of a class are
     xy = turn(draw.xy - 0.1 * variety * draw.normal(2), 0.15 * variety * draw.normal())
     xy = xy * torch.exp(0.15 * variety * draw.normal()) + draw.smooth(3, 2) * draw.uniform(0.01, 0.08, shared=True)
     ground = draw.uniform(0.1, 0.85, shared=True) + 0.13 * draw.normal(3, shared=True) + 0.07 * variety * draw.normal(3)
-    common = _grain(draw, textures, xy, variety)
+    common = _texture(draw, textures, xy, variety)
     images = ground + common + _clutter(draw, xy, variety)
     light = turn(
         torch.tensor([1.0, 0], device=xy.device).view(1, 2, 1, 1), draw.uniform(0, 7, shared=True) + draw.normal()
@@ -40,7 +41,7 @@ def draw_scenes(draw: Draws, textures: Tensor, labels: int) -> tuple[Tensor, Ten
         place, nested = _place(draw, place, slot, variety)
         local = (xy - place.centre) / place.radius
         depth = _depth(draw, local, xy, place.radius, variety)  # to the outline, positive inside, in half-frames
-        absence = draw.uniform(0.05, 0.65, shared=True) * draw.chance(0.22, shared=True)
+        absence = draw.uniform(0.05, 0.65, shared=True) * draw.chance(0.2, shared=True) + 0.04
         shown = draw.chance(1 - absence) * draw.chance(0.75 if slot else 1, shared=True)
         depth = torch.where(shown > 0, depth, -2)
 
@@ -70,7 +71,7 @@ def _place(draw: Draws, before: _Place | None, slot: int, variety: Tensor) -> tu
     spread = torch.lerp(0.05 * variety, draw.uniform(0.1, 0.35, shared=True), wander)
     centre = draw.uniform(-0.6, 0.6, 2, shared=True) * (1 - 0.7 * wander) + spread * draw.normal(2)
     growth = torch.exp(draw.normal() * torch.lerp(0.12 * variety, draw.uniform(0.15, 0.55, shared=True), wander))
-    radius = (draw.log_uniform(0.16, 1 - 0.09 * slot, shared=True) * growth).clamp(0.05, 1.4)
+    radius = (draw.log_uniform(0.2 - 0.03 * slot, 1 - 0.1 * slot, shared=True) * growth).clamp(0.04, 1.4)
     nested = draw.chance(0.25 if slot else 0, shared=True)
     if before is not None:
         offset = 0.25 * draw.normal(2, shared=True) + 0.12 * draw.normal(2)
@@ -81,7 +82,7 @@ def _place(draw: Draws, before: _Place | None, slot: int, variety: Tensor) -> tu
 
 
 def _depth(draw: Draws, local: Tensor, xy: Tensor, radius: Tensor, variety: Tensor) -> Tensor:
-    """Return a rough signed distance to an outline: a blob, a pair, a crescent, scattered pieces or branches."""
+    """Return a rough signed distance to an outline: a blob, a pair, a crescent or scattered patches."""
     pair = draw.chance(0.15, shared=True) > 0
     gap = draw.uniform(0.8, 1.6, shared=True)
     mirrored = torch.cat([1.3 * (local[:, :1].abs() - 0.7 * gap), local[:, 1:]], 1)
@@ -100,29 +101,23 @@ def _depth(draw: Draws, local: Tensor, xy: Tensor, radius: Tensor, variety: Tens
     depth = torch.where(draw.chance(0.15, shared=True) > 0, torch.minimum(blob, bite), blob) * radius
 
     scale = draw.uniform(0.3, 1, shared=True)
-    field = sample_at(draw.smooth(14), xy * scale)
-    pieces = (field - draw.uniform(0.6, 1.6, shared=True)) * 0.09 / scale
-    branches = torch.minimum((draw.uniform(0.15, 0.4, shared=True) - field.abs()) * 0.12 / scale, depth + 0.4)
-    kind = draw.uniform(0, 1, shared=True)
-    return torch.where(kind < 0.07, pieces, torch.where(kind < 0.11, branches, depth))
+    patches = (sample_at(draw.smooth(10), xy * scale) - draw.uniform(0.4, 1.6, shared=True)) * 0.12 / scale
+    return torch.where(draw.chance(0.08, shared=True) > 0, patches, depth)
 
 
 def _outline(draw: Draws, depth: Tensor, local: Tensor, radius: Tensor) -> Tensor:
     """Return an object's mask. As in anatomy, it may lie by convention where nothing shows an edge."""
     margin = draw.chance(0.15, shared=True) * draw.uniform(-0.08, 0.25, shared=True) * radius.clamp(max=0.35)
+    margin = margin - draw.chance(0.03, shared=True) * draw.uniform(0.25, 0.6, shared=True) * radius  # the core alone
     across = turn(local, draw.uniform(0, 7, shared=True))[:, :1]
     cut_off = draw.chance(0.06, shared=True) * (across > draw.uniform(-0.2, 0.5, shared=True))
     return (depth > -margin) & (cut_off == 0)
 
 
-def _grain(draw: Draws, textures: Tensor, xy: Tensor, variety: Tensor) -> Tensor:
-    """Return a texture around 0. It is the class's own, or now and then any other."""
-    strays = draw.chance(0.35 * variety**2).flatten() > 0
-    chosen = textures[torch.where(strays, draw.index(len(textures)), draw.index(len(textures), shared=True))]
-    zoom = draw.log_uniform(0.35, 1.3, shared=True) * torch.exp(0.3 * variety * draw.normal())
-    at = turn(xy, draw.uniform(0, 7, shared=True) + variety * draw.normal()) * zoom + draw.uniform(-1, 1, 2)
-    strength = draw.log_uniform(0.008, 0.11, shared=True) * torch.exp(0.5 * variety * draw.normal())
-    return sample_at(chosen, at) * strength * (1 + 0.3 * draw.normal(3, shared=True))
+def _texture(draw: Draws, textures: Tensor, xy: Tensor, variety: Tensor) -> Tensor:
+    """Return a coloured texture around 0."""
+    tint = draw.log_uniform(0.008, 0.11, shared=True) * (1 + 0.3 * draw.normal(3, shared=True))
+    return surface_texture(draw, textures, xy, variety) * tint
 
 
 def _clutter(draw: Draws, xy: Tensor, variety: Tensor) -> Tensor:
@@ -145,8 +140,8 @@ def _material(
     shift = contrast * (sign * draw.uniform(0.2, 1.2, shared=True) + 0.4 * draw.normal(3, shared=True))
     shift = shift + 0.05 * variety * (draw.normal() + 0.5 * draw.normal(3))
     core = 1 + draw.uniform(-0.5, 1.5) * draw.chance(0.4, shared=True) * inward.clamp(0, 1)
-    grain = torch.lerp(_grain(draw, textures, xy, variety), common, draw.chance(0.25, shared=True))
-    return ground + shift * core + grain + 0.7 * _clutter(draw, xy, variety)
+    texture = torch.lerp(_texture(draw, textures, xy, variety), common, draw.chance(0.25, shared=True))
+    return ground + shift * core + texture + 0.7 * _clutter(draw, xy, variety)
 
 
 def _paint(

@@ -1,4 +1,4 @@
-"""Teaching a :class:`DistilledHead` what the whole encoder and the built-in prototype say of an image."""
+"""Distilling into a :class:`DistilledHead` what the whole encoder and the built-in prototype say of an image."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,10 +14,11 @@ from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.ridge import solve_ridge
 from monai_fss.networks.sums import CELLS, cell_shares, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
-from monai_fss.training.episodes import invented_classes, lesion_classes
 from monai_fss.training.lesions import Lesions
-from monai_fss.training.synthetic.camera import sharpen
+from monai_fss.training.synthetic.camera import photograph, sharpen
 from monai_fss.training.synthetic.draws import Draws, sample_at, turn
+from monai_fss.training.synthetic.lesions import disguise
+from monai_fss.training.synthetic.objects import draw_objects
 from monai_fss.training.synthetic.skin import lesion_image
 from monai_fss.training.synthetic.textures import texture_bank
 
@@ -41,17 +42,17 @@ class _Examples(NamedTuple):
 
 
 class _Answers(NamedTuple):
-    """What the shortcut sees of N images, and what it should say. Each image takes 0.5 MB."""
+    """What the head sees of N images, and what it should say. Each image takes 0.5 MB."""
 
     tokens: Tensor  # (N, T, D)
     responses: Tensor  # (N, READOUTS, T)
     affinity: Tensor  # (N, T, T)
 
 
-def teach_shortcut(
+def distil_head(
     encoder: PyramidEncoder, lesions: Lesions, prototype: Prototype, views: float, steps: int, seed: int
 ) -> DistilledHead | None:
-    """Return a shortcut for ``prototype``, taught in ``steps`` on about ``views`` new images for each real one.
+    """Return a head for ``prototype``, distilled in ``steps`` on about ``views`` new images for each real one.
 
     There is none for too few real images, or for an encoder whose levels lie on different grids.
     """
@@ -62,12 +63,12 @@ def teach_shortcut(
     prototype = prototype.to(device)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        shortcut = DistilledHead(encoder.channels).to(device)
-        skin, looks, distances = _ask(encoder, lesions, prototype, round(views * len(lesions.pictures)), seed)
-        _solve(shortcut, skin, looks, distances)
-        _train(shortcut, skin, steps)
-    shortcut.adopt(prototype)
-    return shortcut.eval()
+        head = DistilledHead(encoder.channels).to(device)
+        skin, embeddings, distances = _ask(encoder, lesions, prototype, round(views * len(lesions.pictures)), seed)
+        _solve(head, skin, embeddings, distances)
+        _train(head, skin, steps)
+    head.adopt(prototype)
+    return head.eval()
 
 
 @torch.no_grad()
@@ -78,12 +79,12 @@ def _ask(
     size = sum(encoder.channels[:DISTILLED_LEVELS])
     textures = texture_bank(min(count, 512), INPUT_SIZE, seed, lesions.images.device, lesions.images)
     skin: list[_Answers] = []
-    looks, distances = [], []
+    embeddings, distances = [], []
     for number in trange(max(count // (2 * AT_ONCE), 1), desc="Asking the whole encoder", disable=None):
         for images, masks, is_skin, farthest in _examples(lesions, textures, hash((seed, number, 1))):
             levels = encoder(images)
             tokens = hypercolumns(levels)
-            looks.append(tokens[:, :, :size].mean(1))
+            embeddings.append(tokens[:, :, :size].mean(1))
             distances.append(prototype.distance(tokens).clamp(max=farthest))
             if not is_skin:
                 continue
@@ -93,7 +94,7 @@ def _ask(
                 responses[:, 0, : CELLS**2].lerp_(2 * shares - 1, MASK_SHARE)
             parts = (tokens[:, :, :size], responses[:, 0], affinity)
             skin += map(_Answers, *(part.half() for part in parts))
-    return skin, torch.cat(looks), torch.cat(distances)
+    return skin, torch.cat(embeddings), torch.cat(distances)
 
 
 def _examples(lesions: Lesions, textures: Tensor, seed: int) -> Iterator[_Examples]:
@@ -102,8 +103,8 @@ def _examples(lesions: Lesions, textures: Tensor, seed: int) -> Iterator[_Exampl
     yield _Examples(_reframed(lesions.pictures[draw.index(len(lesions.pictures))] / 255, draw))
     images, masks = lesions.vary(draw)
     yield _Examples(sharpen(images, draw, 0.3), masks)
-    yield _Examples(invented_classes(few, textures)[0], is_skin=False)
-    yield _Examples(lesion_classes(few, images[: few.classes], masks[: few.classes])[0][::2], is_skin=False)
+    yield _Examples(photograph(*draw_objects(few, textures, 1), few)[0], is_skin=False)
+    yield _Examples(disguise(images[: few.classes], masks[: few.classes], few)[0][::2], is_skin=False)
     drawn = torch.from_numpy(lesion_image(seed, INPUT_SIZE)[0]).permute(2, 0, 1)[None]
     yield _Examples(drawn.to(device), farthest=DRAWN_SKIN_DISTANCE)
 
@@ -117,14 +118,14 @@ def _reframed(images: Tensor, draw: Draws) -> Tensor:
 
 
 @torch.no_grad()
-def _solve(shortcut: DistilledHead, skin: list[_Answers], looks: Tensor, distances: Tensor) -> None:
-    """Set all that needs no gradient, so that an untrained shortcut answers with a linear guess."""
+def _solve(head: DistilledHead, skin: list[_Answers], embeddings: Tensor, distances: Tensor) -> None:
+    """Set all that needs no gradient, so that an untrained head answers with a linear guess."""
     some = _stacked(skin[:: -(-len(skin) // 400)])
     tokens, responses = some.tokens.flatten(0, 1), some.responses.transpose(1, 2).flatten(0, 1)
-    shortcut.mean, shortcut.spread, shortcut.scale = tokens.mean(0), tokens.std(0), responses.std(0)
-    _ridge(shortcut.linear, tokens, responses)
-    _ridge(shortcut.distance, looks, distances[:, None])
-    for parameter in shortcut.correction.parameters():
+    head.mean, head.spread, head.scale = tokens.mean(0), tokens.std(0), responses.std(0)
+    _ridge(head.linear, tokens, responses)
+    _ridge(head.distance, embeddings, distances[:, None])
+    for parameter in head.correction.parameters():
         parameter.zero_()
 
 
@@ -136,14 +137,14 @@ def _ridge(layer: nn.Linear, inputs: Tensor, targets: Tensor) -> None:
 
 
 @torch.enable_grad()
-def _train(shortcut: DistilledHead, skin: list[_Answers], steps: int) -> None:
-    optimiser = torch.optim.AdamW(shortcut.parameters(), LEARNING_RATE, weight_decay=0.05)
+def _train(head: DistilledHead, skin: list[_Answers], steps: int) -> None:
+    optimiser = torch.optim.AdamW(head.parameters(), LEARNING_RATE, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(20 * (step + 1), steps - step) / steps)
-    weights = shortcut.scale[:, None] ** -2
+    weights = head.scale[:, None] ** -2
     weights[: CELLS**2] *= MAIN_WEIGHT
-    for _ in trange(steps, desc="Teaching the shortcut", disable=None):
+    for _ in trange(steps, desc="Distilling", disable=None):
         answers = _stacked([skin[index] for index in torch.randint(len(skin), (BATCH,))])
-        responses, _, affinity, _ = shortcut.read(answers.tokens)
+        responses, _, affinity, _ = head.read(answers.tokens)
         missed = weights * (responses[:, 0] - answers.responses).square()
         optimiser.zero_grad()
         (missed.mean() + F.mse_loss(affinity, answers.affinity)).backward()

@@ -1,0 +1,1 @@
+"""Generated images with exact masks, which the decoder learns from in place of annotation."""
