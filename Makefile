@@ -1,5 +1,5 @@
 # Each target installs what it needs into .venv.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --no-warn-conflicts --constraint constraints.txt
 # Prints the lines of a list in pyproject.toml's [project] table.
@@ -28,11 +28,11 @@ label-install: .venv/label.done
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# highdicom asks for pyjpegls, which has no wheel for Python 3.14. imagecodecs does its job here, so it is left out there.
+# highdicom asks for pyjpegls, which has no wheel for Python 3.14. imagecodecs does its job here, so it is left out.
 .venv/core.done: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --no-deps --editable . highdicom
 	$(call LIST,['dependencies']) | grep -v ^highdicom > .venv/core.txt
-	$(INSTALL) --requirement .venv/core.txt "pyjpegls; python_version < '3.14'"
+	$(INSTALL) --requirement .venv/core.txt
 	touch $@
 
 .venv/dev.done: .venv/core.done

@@ -28,7 +28,7 @@ DEPENDENCIES = (
     "itk-filtering",
     "itk-io",
     "jsonschema",
-    "legacy-cgi; python_version >= '3.13'",
+    "legacy-cgi",
     "passlib",
     "psutil",
     "pydantic-settings",
