@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from monai_fss.inference.bundle import bundle_root
+
 YARDSTICK_MODEL = "vit_small_patch14_reg4_dinov2.lvd142m"
 COMMAND = ("-c", "import sys; from monai_fss.cli import main; sys.exit(main())")  # for python, in place of monai-fss
 
@@ -18,6 +20,13 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     """A parser with ``--data``, to which a benchmark adds its own options."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="folder of the public data sets")
+    return parser
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    """Add ``--checkpoint``, whose value suits the bundle's key of that name."""
+    shipped = bundle_root() / "models" / "model.pt"
+    parser.add_argument("--checkpoint", type=Path, default=shipped, help="weights, in place of the shipped ones")
     return parser
 
 

@@ -7,13 +7,14 @@ import random
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.optimize import curve_fit
 from scipy.special import expit
 from scipy.stats import spearmanr
 
-from benchmarks.common import argument_parser, print_table
+from benchmarks.common import add_checkpoint, argument_parser, print_table
 from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
 from monai_fss.inference.confidence import agreements
@@ -66,13 +67,13 @@ def foretelling(title: str, segmenter: Segmenter, pairs: Pairs) -> list[object]:
     return [title, len(pairs), *figures, f"{review.mean():.0%}", *by_status]
 
 
-def foretellings(data: Path, built_in: Segmenter, preset: str) -> Iterator[list[object]]:
+def foretellings(data: Path, built_in: Segmenter, **keys: Any) -> Iterator[list[object]]:
     for title, folder in DERMOSCOPY.items():
         yield foretelling(f"{title}, built-in prototype", built_in, shuffled_pairs(data / folder))
     for title, (folder, shots, queries) in FEW_SHOT.items():
         pairs = shuffled_pairs(data / folder)
         support = [(image.files[0], mask.files[0]) for image, mask in pairs[:shots]]
-        yield foretelling(f"{title}, k = {shots}", Segmenter(support, preset=preset), pairs[shots:][:queries])
+        yield foretelling(f"{title}, k = {shots}", Segmenter(support, **keys), pairs[shots:][:queries])
 
 
 def refusals(data: Path, built_in: Segmenter) -> Iterator[list[object]]:
@@ -97,15 +98,15 @@ def calibrate(segmenter: Segmenter, pairs: Pairs) -> None:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = add_checkpoint(argument_parser(__doc__))
     parser.add_argument("--preset", default="default")
     parser.add_argument("--calibrate", action="store_true")
     options = parser.parse_args()
-    built_in = Segmenter(preset=options.preset)
+    built_in = Segmenter(preset=options.preset, checkpoint=options.checkpoint)
     if options.calibrate:
         return calibrate(built_in, shuffled_pairs(options.data / "isic2017/train")[:CALIBRATION_IMAGES])
     columns = ["set", "images", "DSC", "confidence", "Spearman", "mean error", "review", "DSC if ok", "DSC if review"]
-    print_table(columns, foretellings(options.data, built_in, options.preset))
+    print_table(columns, foretellings(options.data, built_in, preset=options.preset, checkpoint=options.checkpoint))
     print_table(["with the built-in prototype", "images", "review", "unlike"], refusals(options.data, built_in))
 
 

@@ -6,11 +6,12 @@ CPU, so its masks are kept from one run to the next.
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from benchmarks import baselines
-from benchmarks.common import argument_parser, print_table
+from benchmarks.common import add_checkpoint, argument_parser, print_table
 from monai_fss import Segmenter
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.formats import stem
@@ -44,11 +45,11 @@ def interval(estimate: dict[str, float], sign: str = "") -> str:
     return "{0[mean]:{1}.3f} ({0[low]:{1}.3f} to {0[high]:{1}.3f})".format(estimate, sign)
 
 
-def compare(images: Path, truth: Path, output: Path, with_sam: bool) -> Iterator[list[object]]:
+def compare(images: Path, truth: Path, output: Path, with_sam: bool, **keys: Any) -> Iterator[list[object]]:
     """One row for each method."""
     titles = dict(PRODUCT)
     for preset in PRODUCT:
-        Segmenter(preset=preset, output=output / preset).segment_folder(images)
+        Segmenter(preset=preset, output=output / preset, **keys).segment_folder(images)
     for name, (title, method) in RIVALS.items():
         if with_sam or name != "sam":
             write_masks(method, images, output / name, keep=name == "sam")
@@ -64,14 +65,14 @@ def compare(images: Path, truth: Path, output: Path, with_sam: bool) -> Iterator
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = add_checkpoint(argument_parser(__doc__))
     parser.add_argument("--output", type=Path, default=Path("build/dermoscopy"))
     parser.add_argument("--sam", nargs="*", choices=list(SETS), default=list(SETS), help="the sets to run SAM on")
     arguments = parser.parse_args()
     for name, (title, images, truth) in SETS.items():
         images, truth = arguments.data / images, arguments.data / truth
         columns = [f"{title}, {len(find_images(images).sources)} images", "DSC", "minus monai-fss"]
-        rows = compare(images, truth, arguments.output / name, name in arguments.sam)
+        rows = compare(images, truth, arguments.output / name, name in arguments.sam, checkpoint=arguments.checkpoint)
         print_table([*columns, "Hammoud", "XOR", "ISIC score", "HD95 (px)"], rows)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from skimage.color import rgb2lab
 
-from benchmarks.common import argument_parser, print_table
+from benchmarks.common import add_checkpoint, argument_parser, print_table
 from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
 from monai_fss.data.ph2_cases import ph2_cases
@@ -57,10 +57,10 @@ def group(value: float, limits: dict[str, float]) -> str:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__)
+    parser = add_checkpoint(argument_parser(__doc__))
     parser.add_argument("--preset", default="default")
     options = parser.parse_args()
-    segmenter = Segmenter(preset=options.preset)
+    segmenter = Segmenter(preset=options.preset, checkpoint=options.checkpoint)
     scores: dict[tuple[str, str], list[float]] = defaultdict(list)
     for name, image, mask, diagnosis in cases(options.data):
         scan = read_image(image)

@@ -1,35 +1,45 @@
 """Mean DSC on five modalities with 1, 5 and 20 labelled supports, over eight draws of the supports.
 
-Skin supports add to the built-in prototype, as they do for a user. The last column, which is not in the mean, is
-ISIC validation with its supports alone.
+Skin supports add to the built-in prototype, as they do for a user. "ISIC, supports alone" turns that off, and is not
+in the mean.
 """
 
 import argparse
+from collections.abc import Iterator
 
 import numpy as np
 
 from benchmarks.common import print_table
-from benchmarks.few_shot_runner import FIVE_SETS, Runner, each, few_shot_parser
+from benchmarks.few_shot_runner import FIVE_SETS, Row, Runner, add_sets, few_shot_parser, rows_of
+
+ALONE = "ISIC, supports alone"
+COLUMNS = ["set", "k", "DSC", "worst draw"]
 
 
-def column(job: tuple[str, bool], options: argparse.Namespace) -> list[float]:
-    """One set's mean DSC for each number of supports."""
-    name, alone = job
+def set_rows(name: str, options: argparse.Namespace) -> Iterator[Row]:
+    """One set's row for each number of supports."""
     runner = Runner(options)
-    cases = runner.read_binary(name)
-    return [float(np.mean(runner.protocol(cases, shots, alone=alone))) for shots in options.shots]
+    cases = runner.read_binary("ISIC validation" if name == ALONE else name)
+    for shots in options.shots:
+        scores = runner.protocol(cases, shots, alone=name == ALONE)
+        yield [name, shots, float(np.mean(scores)), min(scores)]
+
+
+def with_means(options: argparse.Namespace) -> Iterator[Row]:
+    scores = {}
+    for row in rows_of(set_rows, options.sets, options):
+        scores[row[0], row[1]] = row[2]
+        yield row
+    if set(options.sets) >= set(FIVE_SETS):
+        for shots in options.shots:
+            yield ["mean of the five", shots, np.array([scores[name, shots] for name in FIVE_SETS]).mean(), ""]
 
 
 def main() -> None:
     parser = few_shot_parser(__doc__, draws=8)
+    add_sets(parser, [*FIVE_SETS, ALONE])
     parser.add_argument("--shots", type=int, nargs="+", default=[1, 5, 20])
-    options = parser.parse_args()
-    jobs = [(name, False) for name in FIVE_SETS] + [("ISIC validation", True)]
-    rows = zip(options.shots, *each(column, jobs, options), strict=True)
-    print_table(
-        ["k", *FIVE_SETS, "mean", "ISIC, supports alone"],
-        ([shots, *scores, float(np.mean(scores)), alone] for shots, *scores, alone in rows),
-    )
+    print_table(COLUMNS, with_means(parser.parse_args()))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,23 @@
 """What a support can teach besides one object by its mask: each table is one case of docs/few-shot.md."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import ndimage
 
 from benchmarks.common import print_table
-from benchmarks.few_shot_runner import FIVE_SETS, Case, Runner, dsc, each, few_shot_parser
+from benchmarks.few_shot_runner import FIVE_SETS, Case, Row, Runner, add_sets, dsc, few_shot_parser, rows_of
 from monai_fss.support.finetune import finetune
 
-Rows = list[list[object]]
+Rows = Iterator[Row]
 SHOTS = 5
 WORST = (2, 3, 5, 10, 20, 40)
+
+
+def picked(runner: Runner, *rows: tuple) -> list[tuple]:
+    """Those of ``rows`` that begin with one of ``--shots``."""
+    return [row for row in rows if row[0] in (runner.options.shots or row[:1])]
 
 
 def boxes(case: Case) -> dict:
@@ -28,7 +33,7 @@ def no_hint(case: Case) -> dict:
 
 def hints(runner: Runner, name: str) -> Rows:
     cases = runner.read_binary(name)
-    return [[name, *(np.mean(runner.protocol(cases, SHOTS, hint=hint)) for hint in (None, boxes, no_hint))]]
+    yield [name, *(np.mean(runner.protocol(cases, SHOTS, hint=hint)) for hint in (None, boxes, no_hint))]
 
 
 def wrong_object(runner: Runner, name: str) -> Rows:
@@ -38,8 +43,7 @@ def wrong_object(runner: Runner, name: str) -> Rows:
         cases = [case.showing(case.mask == 128) for case in runner.read("wbc")]
     else:
         cases = [case.showing(case.mask == 0) for case in usual]
-    rows: Rows = []
-    for shots in (1, SHOTS):
+    for (shots,) in picked(runner, (1,), (SHOTS,)):
         scores = []
         for (supports, queries), (_, others) in zip(
             runner.draws(cases, shots), runner.draws(usual, shots), strict=True
@@ -47,23 +51,20 @@ def wrong_object(runner: Runner, name: str) -> Rows:
             runner.teach(supports)
             masks = zip(runner.segment(queries), queries, others, strict=True)
             scores += [(dsc(mask, marked.mask), dsc(mask, other.mask)) for mask, marked, other in masks]
-        rows.append([name if name == "cytoplasm" else f"background of {name}", shots, *np.mean(scores, 0)])
-    return rows
+        yield [name if name == "cytoplasm" else f"background of {name}", shots, *np.mean(scores, 0)]
 
 
 def absent_object(runner: Runner, name: str) -> Rows:
     cases = runner.read_binary(name)
     lesions, normals = ([case for case in cases if case.mask.any() == shown] for shown in (True, False))
-    rows: Rows = []
-    for shots, empty in ((5, 0), (5, 2), (5, 5), (20, 0), (20, 5)):
+    for shots, empty in picked(runner, (5, 0), (5, 2), (5, 5), (20, 0), (20, 5)):
         scores = []
         for (supports, queries), (blanks, clear) in zip(
             runner.draws(lesions, shots), runner.draws(normals, empty), strict=True
         ):
             runner.teach(supports + blanks)
             scores.append((runner.score(clear), runner.score(queries)))
-        rows.append([shots, empty, *np.mean(scores, 0)])
-    return rows
+        yield [shots, empty, *np.mean(scores, 0)]
 
 
 def skin(runner: Runner, name: str) -> Rows:
@@ -71,13 +72,11 @@ def skin(runner: Runner, name: str) -> Rows:
     cases = runner.read("ph2/PH2Dataset", "ph2/PH2Dataset") if name == "PH²" else runner.read_binary(name)
     runner.teach([])
     built_in = {case.name: dsc(mask, case.mask) for case, mask in zip(cases, runner.segment(cases), strict=True)}
-    rows: Rows = []
-    for shots, hint in ((1, None), (3, None), (SHOTS, None), (20, None), (SHOTS, no_hint), (20, no_hint)):
+    for shots, hint in picked(runner, (1, None), (3, None), (SHOTS, None), (20, None), (SHOTS, no_hint), (20, no_hint)):
         before = [np.mean([built_in[case.name] for case in queries]) for _, queries in runner.draws(cases, shots)]
         gains = np.subtract(runner.protocol(cases, shots, hint=hint), before)
         supports = f"{shots} {'unlabelled' if hint else 'with masks'}"
-        rows.append([name, supports, np.mean(before), f"{gains.mean():+.3f}", f"{gains.min():+.3f}"])
-    return rows
+        yield [name, supports, np.mean(before), f"{gains.mean():+.3f}", f"{gains.min():+.3f}"]
 
 
 def corrections(runner: Runner, name: str) -> Rows:
@@ -95,20 +94,18 @@ def corrections(runner: Runner, name: str) -> Rows:
         return np.delete(scores([cases[index] for index in chosen]) - before, chosen).mean()
 
     singles = min(change(worst[place : place + 1]) for place in range(8))
-    return [[name, *(f"{each:+.4f}" for each in (singles, *(change(worst[:count]) for count in WORST)))]]
+    yield [name, *(f"{each:+.4f}" for each in (singles, *(change(worst[:count]) for count in WORST)))]
 
 
 def two_labels(runner: Runner, name: str) -> Rows:
     cases = runner.read(name)
-    rows: Rows = []
-    for shots in (1, SHOTS, 20):
+    for (shots,) in picked(runner, (1,), (SHOTS,), (20,)):
         scores = []
         for supports, queries in runner.draws(cases, shots):
             runner.teach(supports)
             masks = zip(runner.segment(queries), queries, strict=True)
             scores += [[dsc(mask == value, case.mask == value) for value in (255, 128)] for mask, case in masks]
-        rows.append([shots, *np.mean(scores, 0)])
-    return rows
+        yield [shots, *np.mean(scores, 0)]
 
 
 def fine_tuning(runner: Runner, name: str) -> Rows:
@@ -117,7 +114,7 @@ def fine_tuning(runner: Runner, name: str) -> Rows:
     support = runner.teach(supports)
     before = runner.score(queries)
     tuning = finetune(support)
-    return [[name, tuning.before, tuning.after, "yes" if tuning.kept else "no", before, runner.score(queries)]]
+    yield [name, tuning.before, tuning.after, "yes" if tuning.kept else "no", before, runner.score(queries)]
 
 
 TABLES: dict[str, tuple[Callable[[Runner, str], Rows], list[str], list[str]]] = {
@@ -143,7 +140,7 @@ TABLES: dict[str, tuple[Callable[[Runner, str], Rows], list[str], list[str]]] = 
 }
 
 
-def rows_of(job: tuple[str, str], options: argparse.Namespace) -> Rows:
+def table_rows(job: tuple[str, str], options: argparse.Namespace) -> Rows:
     table, name = job
     return TABLES[table][0](Runner(options), name)
 
@@ -151,12 +148,14 @@ def rows_of(job: tuple[str, str], options: argparse.Namespace) -> Rows:
 def main() -> None:
     parser = few_shot_parser(__doc__, draws=4)
     parser.add_argument("--tables", nargs="+", choices=list(TABLES), default=list(TABLES))
+    add_sets(parser, dict.fromkeys(name for _, names, _ in TABLES.values() for name in names))
+    parser.add_argument("--shots", type=int, nargs="+", help="of a table with several, only the rows with these")
     parser.add_argument("--tune", nargs="+", choices=list(FIVE_SETS), default=list(FIVE_SETS), help="sets to fine-tune")
     options = parser.parse_args()
-    names = {table: options.tune if table == "finetune" else TABLES[table][1] for table in options.tables}
-    results = each(rows_of, [(table, name) for table in names for name in names[table]], options)
-    for table in names:
-        print_table(TABLES[table][2], (row for _ in names[table] for row in next(results)))
+    for table in options.tables:
+        _, names, columns = TABLES[table]
+        jobs = [(table, name) for name in (options.tune if table == "finetune" else names) if name in options.sets]
+        print_table(columns, rows_of(table_rows, jobs, options))
 
 
 if __name__ == "__main__":

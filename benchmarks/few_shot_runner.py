@@ -9,15 +9,17 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from benchmarks.common import argument_parser
+from benchmarks.common import add_checkpoint, argument_parser
 from monai_fss.acceleration.encoder import AcceleratedEncoder
 from monai_fss.inference.bundle import default_device
+from monai_fss.inference.inferer import default_batch_size
 from monai_fss.inference.looks import PRESETS
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.io.folders.pairing import pair_masks
@@ -26,7 +28,9 @@ from monai_fss.io.images.reading import Scan, read_image
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.metrics.overlap import compute_dsc
 from monai_fss.networks.prototype import Prototype
-from monai_fss.networks.views import SUPPORT_SIZE
+from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.sums import SupportSums
+from monai_fss.support.support import Support
 from monai_fss.support.support_set import SupportSet
 
 FIVE_SETS = {
@@ -36,11 +40,14 @@ FIVE_SETS = {
     "ultrasound": "busi_ultrasound",
     "nuclei": "wbc",
 }
+SETS = {**FIVE_SETS, "fetal head": "fetal_head", "retinal vessels": "retina_vessels", "tissue nuclei": "tissue_nuclei"}
+
+Row = Sequence[object]
 
 
 def few_shot_parser(description: str | None, draws: int) -> argparse.ArgumentParser:
     """A parser with the options of every few-shot benchmark."""
-    parser = argument_parser(description)
+    parser = add_checkpoint(argument_parser(description))
     parser.add_argument("--preset", default="default", choices=list(PRESETS))
     parser.add_argument("--device", default=str(default_device()))
     parser.add_argument("--draws", type=int, default=draws, help="choices of supports to average over")
@@ -49,15 +56,25 @@ def few_shot_parser(description: str | None, draws: int) -> argparse.ArgumentPar
     return parser
 
 
-def each(work: Callable[..., Any], jobs: Iterable[Any], options: argparse.Namespace) -> Iterator[Any]:
-    """Yield ``work(job, options)`` in order. One process cannot restore masks as fast as a GPU makes them."""
+def add_sets(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
+    """Add ``--sets``, which picks among ``names``."""
+    parser.add_argument(
+        "--sets", nargs="+", choices=list(names), default=list(names), metavar="SET", help="%(choices)s"
+    )
+
+
+def rows_of(work: Callable[..., Iterable[Row]], jobs: Iterable[Any], options: argparse.Namespace) -> Iterator[Row]:
+    """Yield the rows of each ``work(job, options)`` in order. One process cannot keep up with a GPU."""
     workers = options.workers or (1 if options.device == "cpu" else 8)
-    work = functools.partial(work, options=options)
     if workers == 1:
-        yield from map(work, jobs)
+        yield from (row for job in jobs for row in work(job, options))
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), torch.set_num_threads, (2,)) as pool:
-        yield from pool.map(work, jobs)
+        yield from chain.from_iterable(pool.map(functools.partial(_listed, work, options), jobs))
+
+
+def _listed(work: Callable[..., Iterable[Row]], options: argparse.Namespace, job: Any) -> list[Row]:
+    return list(work(job, options))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +92,7 @@ class Case:
 
 
 class RememberingEncoder(AcceleratedEncoder):
-    """Encodes an image only once, since on a CPU that is nearly all the cost of a draw."""
+    """Encodes a view or a tile only once, since on a CPU that is most of the cost of a draw."""
 
     capacity = 2000  # about 3 GB, for all the runners of a process
     known: ClassVar[OrderedDict[tuple, list[torch.Tensor]]] = OrderedDict()
@@ -93,12 +110,27 @@ class RememberingEncoder(AcceleratedEncoder):
         return [torch.stack(level) for level in zip(*found, strict=True)]
 
 
+class RememberingSupports(SupportSet):
+    """Sums a support only once for all the draws that share ``known``. Each takes 20 MB."""
+
+    def __init__(self, network: FewShotSegNet, known: dict[tuple, SupportSums]) -> None:
+        super().__init__(network)
+        self.known = known
+
+    def _sum(self, support: Support) -> SupportSums:
+        if (key := (support.digest, support.origin, self._pixel_weights())) not in self.known:
+            self.known[key] = super()._sum(support)
+        return self.known[key]
+
+
 class Runner:
     """The bundle's pipeline, taught again and again."""
 
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.pipeline = Pipeline.from_bundle(preset=options.preset, device=options.device)
+        keys = {key: value for key, value in vars(options).items() if key in ("preset", "device", "checkpoint")}
+        self.pipeline = Pipeline.from_bundle(**keys)
+        self._sums: dict[tuple, SupportSums] = {}
         self.network = self.pipeline.network
         self._shipped = self.network.prototype, self.network.decoder
         if options.device == "cpu":
@@ -110,13 +142,13 @@ class Runner:
         sources = find_images(root / images if masks else root / images / "images").sources
         cases = []
         for image, mask in pair_masks(sources, root / (masks or images)).pairs.items():
-            scan = read_image(image, SUPPORT_SIZE)
+            scan = read_image(image)
             cases.append(Case(image.name, scan, self.pipeline.load(image), read_mask(mask, scan.geometry)))
         return cases
 
     def read_binary(self, name: str) -> list[Case]:
-        """Read one of `FIVE_SETS`. Its object is its highest value, which leaves out the cytoplasm round nuclei."""
-        cases = self.read(FIVE_SETS[name])
+        """Read one of `SETS`. Its object is its highest value, which leaves out the cytoplasm round nuclei."""
+        cases = self.read(SETS[name])
         highest = max(case.mask.max() for case in cases)
         return [case.showing(case.mask == highest) for case in cases]
 
@@ -135,7 +167,7 @@ class Runner:
         self.network.prototype, self.network.decoder = self._shipped
         if alone:
             self.network.prototype = Prototype().to(self.pipeline.device)
-        support = SupportSet(self.network)
+        support = RememberingSupports(self.network, self._sums)
         for case in supports:
             support.add(case.name, case.scan, **(hint(case) if hint else {"mask": case.mask}))
         support.apply()
@@ -144,8 +176,9 @@ class Runner:
 
     def segment(self, queries: Sequence[Case]) -> Iterator[np.ndarray]:
         """Yield each query's (D, H, W) mask."""
-        for start in range(0, len(queries), 32):
-            for item in self.pipeline.predict([case.item for case in queries[start : start + 32]]):
+        step = default_batch_size(self.network)
+        for start in range(0, len(queries), step):
+            for item in self.pipeline.predict([case.item for case in queries[start : start + step]]):
                 yield self.pipeline.finish(item).slices
 
     def score(self, queries: Sequence[Case]) -> float:

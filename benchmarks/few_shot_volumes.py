@@ -11,9 +11,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import print_table
-from benchmarks.few_shot_runner import Case, Runner, dsc, each, few_shot_parser
-
-Row = list[object]
+from benchmarks.few_shot_runner import Case, Row, Runner, dsc, few_shot_parser, rows_of
 
 
 def slices_alone(runner: Runner, case: Case) -> np.ndarray:
@@ -56,14 +54,14 @@ def liver(runner: Runner) -> Row:
     ]
 
 
-def row(job: tuple[int, int | None] | None, options: argparse.Namespace) -> Row:
-    return hippocampus(Runner(options), *job) if job else liver(Runner(options))
+def row(job: tuple[int, int | None] | None, options: argparse.Namespace) -> list[Row]:
+    return [hippocampus(Runner(options), *job) if job else liver(Runner(options))]
 
 
 def main() -> None:
     options = few_shot_parser(__doc__, draws=4).parse_args()
     jobs = [*((first, None) for first in range(options.draws)), (0, 5), None]
-    print_table(["support", "slices alone", "DSC, labels merged", "anterior", "posterior"], each(row, jobs, options))
+    print_table(["support", "slices alone", "DSC, labels merged", "anterior", "posterior"], rows_of(row, jobs, options))
 
 
 if __name__ == "__main__":
