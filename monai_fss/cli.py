@@ -114,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("segment", _segment, *_OPTIONS)
     add("images", type=Path, metavar="IMAGES", help="a file, a folder (searched in depth) or a PH2 root")
-    add("--output", type=Path, required=True, metavar="OUT", help="the folder for masks/, results.csv and report.html")
+    add("--output", type=Path, required=True, metavar="OUT", help="the folder for masks/, the tables and report.html")
     add(
         "--format",
         choices=MASK_SUFFIXES,

@@ -109,7 +109,7 @@ class Segmenter:
         return result
 
     def segment_folder(self, images: str | Path) -> Summary:
-        """Do what ``monai-fss segment`` does: write masks, ``results.csv`` and a report to ``output``.
+        """Do what ``monai-fss segment`` does: write masks, the tables and a report to ``output``.
 
         An input that fails is a ``failed`` row of the summary, and raises nothing.
         """

@@ -108,12 +108,27 @@ class Geometry:
     @property
     def upright_affine(self) -> np.ndarray:
         """The RAS matrix from an index (D, H, W) of the upright slices."""
+        return self.affine @ self.upright_to_source
+
+    @property
+    def upright_to_source(self) -> np.ndarray:
+        """The 4 x 4 matrix from an index (D, H, W) of the upright slices to the file's (column, row, frame)."""
         order, flipped = self._view
         to_stored = np.diag([0.0, 0.0, 0.0, 1.0])
         for axis, stored in enumerate(order):
             to_stored[2 - stored, axis] = -1 if axis in flipped else 1
             to_stored[2 - stored, 3] = self.stored_shape[stored] - 1 if axis in flipped else 0
-        return self.affine @ to_stored
+        return to_stored
+
+    def in_patient(self, indices: np.ndarray) -> np.ndarray | None:
+        """The RAS millimetres of (N, 3) indices (column, row, frame), where the file gives its place and its unit."""
+        if self.placement is None or self.plane_spacing is None:
+            return None
+        columns, rows, frames = indices.T
+        if heights := self.slice_heights:  # `placement` spreads the slices evenly between the first and the last
+            frames = (np.interp(frames, range(len(heights)), heights) - heights[0]) / np.diff(heights).mean()
+        unit = self.plane_spacing[1] / self._steps[self._view[0][2]]
+        return unit * (self.placement[:3] @ [columns, rows, frames, np.ones(len(indices))]).T
 
     def upright(self, frames: np.ndarray) -> np.ndarray:
         """View an array in the file's order (frames, rows, columns[, C]) as upright slices (D, H, W[, C])."""

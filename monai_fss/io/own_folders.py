@@ -3,7 +3,7 @@
 from pathlib import Path
 
 MASKS, PROBABILITIES, BACKUPS = "masks", "probabilities", "backups"
-RESULTS = "results.csv"
+RESULTS, OBJECTS = "results.csv", "objects.csv"
 LEDGER_FOLDER = ".monai-fss"
 
 FINAL = "final"

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import shutil
 import statistics
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -40,6 +41,16 @@ def write_table(path: str | Path, columns: Sequence[str], rows: Iterable[Mapping
         writer = csv.writer(file)
         writer.writerow(map(_cell, columns))
         writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def join_tables(path: str | Path, columns: Sequence[str], parts: Iterable[Path]) -> None:
+    """Write the rows of tables that `write_table` gave these plain ``columns`` as one table, holding none in memory."""
+    with atomic_write(Path(path)) as temporary, temporary.open("wb") as file:
+        file.write(f"{','.join(columns)}\r\n".encode())
+        for part in parts:
+            with part.open("rb") as rows:
+                rows.readline()
+                shutil.copyfileobj(rows, file)
 
 
 def read_table(path: str | Path, required: Sequence[str] = ()) -> list[dict[str, str]]:

@@ -9,4 +9,5 @@ from .overlap import compute_hammoud as compute_hammoud
 from .overlap import compute_xor as compute_xor
 from .overlap import count_pixels as count_pixels
 from .size import measure as measure
+from .size import measure_objects as measure_objects
 from .surface import compute_hd95 as compute_hd95

@@ -1,18 +1,24 @@
-"""How large each object of a mask is."""
+"""How large each label of a mask is, and each of its objects."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.spatial import ConvexHull
-from scipy.spatial.distance import pdist
+
+from monai_fss.metrics.runs import Runs, label_runs
 
 SIZES = ("area_px", "diameter_px", "area_mm2", "diameter_mm", "volume_mm3", "volume_ml")
-_PIXEL_SIDES = np.array([[-0.5, 0], [0.5, 0], [0, -0.5], [0, 0.5]])
+
+_Corners = tuple[np.ndarray, np.ndarray, np.ndarray]  # the section, row and column of each
 
 
 def size_columns(labels: Mapping[int, str] | None = None) -> list[str]:
     """The keys that `measure` returns: `SIZES`, once for each label and after its name if there are several."""
     return [prefix + size for prefix in _prefixes(labels) for size in SIZES]
+
+
+def count_columns(labels: Mapping[int, str] | None = None) -> list[str]:
+    """The name of each label's number of objects."""
+    return [f"{prefix}objects" for prefix in _prefixes(labels)]
 
 
 def measure(
@@ -35,53 +41,93 @@ def measure(
     Returns:
         A value for each of `size_columns`; None where it cannot be known.
     """
-    slices = mask.reshape(-1, *mask.shape[-2:])
-    objects = (slices == value for value in labels) if labels and len(labels) > 1 else [slices != 0]
-    sizes = (size for each in objects for size in _sizes(each, spacing, voxel_volumes))
+    sizes = []
+    for runs in label_runs(mask, labels or (), voxel_volumes):
+        own = _sizes(runs, np.zeros(len(runs.starts), np.int32), 1, spacing)
+        sizes += [own[size].item() if size in own else None for size in SIZES]
     return dict(zip(size_columns(labels), sizes, strict=True))
+
+
+def measure_objects(
+    mask: np.ndarray,
+    spacing: Sequence[float] | None = None,
+    labels: Mapping[int, str] | None = None,
+    voxel_volumes: np.ndarray | None = None,
+) -> list[dict[str, np.ndarray]]:
+    """As `measure`, for each object: a connected component of one label, joined by sides or corners.
+
+    Returns:
+        For each label, arrays with an entry for each object, in the order of their first pixels: those of `SIZES` that
+        can be known, ``voxels``, the number of its pixels in all slices,
+        and ``centre``, their (N, mask.ndim) mean index.
+    """
+    measured = []
+    for runs in label_runs(mask, labels or (), voxel_volumes):
+        owners = runs.components()
+        sizes = _sizes(runs, owners, owners.max(initial=-1) + 1, spacing)
+        indices = np.unravel_index(runs.starts, runs.grid)
+        middles = (*indices[:2], indices[2] + (runs.lengths - 1) / 2)[-mask.ndim :]
+        sums = np.column_stack([np.bincount(owners, middle * runs.lengths) for middle in middles])
+        measured.append({**sizes, "centre": sums / sizes["voxels"][:, None]})
+    return measured
 
 
 def _prefixes(labels: Mapping[int, str] | None) -> list[str]:
     return [f"{name}_" for name in labels.values()] if labels and len(labels) > 1 else [""]
 
 
-def _sizes(
-    slices: np.ndarray, spacing: Sequence[float] | None, voxel_volumes: np.ndarray | None
-) -> tuple[float | None, ...]:
-    areas = [int(np.count_nonzero(plane)) for plane in slices]
-    outlines = [_convex_outline(plane) for plane, area in zip(slices, areas, strict=True) if area]
+def _sizes(runs: Runs, owners: np.ndarray, count: int, spacing: Sequence[float] | None) -> dict[str, np.ndarray]:
+    """The sizes of ``count`` objects, given the one that owns each run. A section is an object's part of one slice."""
+    depth, height, width = runs.grid
+    order = np.argsort(owners, kind="stable")
+    rows, lefts = np.divmod(runs.starts[order], width)
+    keys, lengths = owners[order].astype(np.int64) * depth + rows // height, runs.lengths[order]
+    is_first = np.diff(keys, prepend=-1) != 0
+    sections, owner_of = is_first.cumsum() - 1, keys[is_first] // depth
+    row_starts = np.flatnonzero(is_first | (np.diff(rows, prepend=-1) != 0))
+    ends = (lefts[row_starts], -1), (np.maximum.reduceat(lefts + lengths - 1, row_starts), 1)
+    left, right = (_hull_side(sections[row_starts], rows[row_starts], *end) for end in ends)
 
-    def diameter(pixel: Sequence[float]) -> float:
-        longest = max((float(pdist(outline * pixel).max()) for outline in outlines), default=0.0)
-        return round(longest, 3 if min(pixel) >= 0.01 else 9)  # A microscope's pixel may be under 0.001 mm.
+    def largest(of_sections: np.ndarray) -> np.ndarray:
+        sizes = np.zeros(count, of_sections.dtype)
+        np.maximum.at(sizes, owner_of, of_sections)
+        return sizes
 
+    def diameter(pixel: Sequence[float]) -> np.ndarray:
+        longest = largest(_longest_lines(left, right, pixel))
+        return longest.round(3 if min(pixel) >= 0.01 else 9)  # A microscope's pixel may be under 0.001 mm.
+
+    area = largest(np.add.reduceat(lengths, np.flatnonzero(is_first)))
+    voxels = np.bincount(owners, runs.lengths, count).astype(int)
+    sizes = {"area_px": area, "diameter_px": diameter((1, 1)), "voxels": voxels}
     if spacing is None:
-        return max(areas), diameter((1, 1)), None, None, None, None
-    pixel_area = float(spacing[-2] * spacing[-1])
-    volume = sum(areas) * pixel_area * float(spacing[0]) if len(slices) > 1 and len(spacing) == 3 else None
-    if voxel_volumes is not None:
-        volume = float(sum(voxel_volumes[index][slices[index]].sum() for index in np.flatnonzero(areas)))
-    return (
-        max(areas),
-        diameter((1, 1)),
-        max(areas) * pixel_area,
-        diameter(spacing[-2:]),
-        volume,
-        volume and volume / 1000,
-    )
+        return sizes
+    sizes |= {"area_mm2": area * float(spacing[-2] * spacing[-1]), "diameter_mm": diameter(spacing[-2:])}
+    if runs.volumes is not None or (depth > 1 and len(spacing) == 3):
+        volume = voxels * np.prod(spacing) if runs.volumes is None else np.bincount(owners, runs.volumes, count)
+        sizes |= {"volume_mm3": volume.astype(float), "volume_ml": volume / 1000}
+    return sizes
 
 
-def _convex_outline(plane: np.ndarray) -> np.ndarray:
-    """(N, 2) corners of the hull round the midpoints of the pixels' sides. Only each row's two ends can be on it."""
-    rows = np.flatnonzero(plane.any(axis=1))
-    occupied = plane[rows]
-    first, last = occupied.argmax(axis=1), plane.shape[1] - 1 - occupied[:, ::-1].argmax(axis=1)
-    ends = np.concatenate([_bulges(rows, first, -1), _bulges(rows, last, 1)])
-    points = (ends[:, None] + _PIXEL_SIDES).reshape(-1, 2)
-    return points[ConvexHull(points).vertices]
+def _hull_side(sections: np.ndarray, rows: np.ndarray, columns: np.ndarray, outward: int) -> _Corners:
+    """Of each section's left or right ends of rows, keep the corners of its convex hull. Qhull takes one at a time."""
+    while True:
+        down, out = np.diff(rows), outward * np.diff(columns)
+        is_kept = np.ones(len(rows), bool)
+        is_kept[1:-1] = (sections[:-2] != sections[2:]) | (out[:-1] * down[1:] > out[1:] * down[:-1])
+        if is_kept.all():
+            return sections, rows, columns
+        sections, rows, columns = sections[is_kept], rows[is_kept], columns[is_kept]
 
 
-def _bulges(rows: np.ndarray, columns: np.ndarray, outward: int) -> np.ndarray:
-    """(N, 2) points of one side that stand out from their two neighbours. No other is a corner, and Qhull is slow."""
-    slopes = np.r_[np.inf, outward * np.diff(columns) / np.diff(rows), -np.inf]
-    return np.column_stack([rows, columns])[slopes[:-1] > slopes[1:]]
+def _longest_lines(left: _Corners, right: _Corners, pixel: Sequence[float]) -> np.ndarray:
+    """Each section's longest line between the midpoints of pixels' sides. It joins a left corner to a right one."""
+    (sections, rows, columns), counts = left, np.bincount(right[0])
+    firsts, squares, waiting = counts.cumsum() - counts, np.zeros(len(rows)), np.arange(len(rows))
+    for place in range(counts.max(initial=0)):
+        waiting = waiting[counts[sections[waiting]] > place]
+        other = firsts[sections[waiting]] + place
+        down, across = abs(rows[waiting] - right[1][other]), abs(columns[waiting] - right[2][other])
+        for longer in ((down + 1, across), (down, across + 1)):
+            squares[waiting] = np.maximum(squares[waiting], (longer[0] * pixel[0]) ** 2 + (longer[1] * pixel[1]) ** 2)
+    return np.sqrt(np.maximum.reduceat(squares, np.flatnonzero(np.diff(sections, prepend=-1))))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from monai_fss.io.ledger import Ledger
-from monai_fss.metrics.size import size_columns
+from monai_fss.metrics.size import count_columns, size_columns
 from monai_fss.report.page import Card, Page, SupportPicture, write_page
 from monai_fss.report.thumbnails import fiedler_picture, label_colours, outlined
 
@@ -36,7 +36,7 @@ def write_segment_report(
         warnings: lines that the reader must not miss.
         examples: the support's images, as `SupportSet.examples` gives them.
     """
-    columns = ["confidence", *size_columns(labels)]
+    columns = ["confidence", *size_columns(labels), *count_columns(labels)]
     cards = sorted((_card(row, columns) for row in rows), key=_urgency)
     counts = Counter(card.status for card in cards)
     confidences = [card.numbers[0] for card in cards if card.numbers[0] is not None]
@@ -83,7 +83,7 @@ def _urgency(card: Card) -> tuple[int, float, str]:
 def _heading(column: str) -> str:
     """``nucleus_area_mm2`` reads ``nucleus area (mm²)``."""
     name, separator, unit = column.rpartition("_")
-    return name.replace("_", " ") + _UNITS[separator + unit] if separator else column
+    return name.replace("_", " ") + _UNITS.get(separator + unit, f" {unit}") if separator else column
 
 
 def _support_picture(example: "Example", labels: Mapping[int, str]) -> SupportPicture:

@@ -1,4 +1,4 @@
-"""The output folder: masks, ``results.csv`` and the report, and what of them an earlier run has done."""
+"""The output folder: masks, the tables and the report, and what of them an earlier run has done."""
 
 import hashlib
 import shutil
@@ -15,13 +15,14 @@ from monai_fss.io.formats import data_files, stem
 from monai_fss.io.ledger import Ledger, all_notes, make_writable
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.io.masks.writing import mask_names, write_mask
-from monai_fss.io.own_folders import BACKUPS, MASKS, RESULTS
+from monai_fss.io.own_folders import BACKUPS, MASKS, OBJECTS, RESULTS
 from monai_fss.io.tables import write_table
-from monai_fss.metrics.size import measure, size_columns
+from monai_fss.metrics.size import count_columns, measure, size_columns
 from monai_fss.report.page import REPORT
 from monai_fss.report.segmentation import write_segment_report
 from monai_fss.report.thumbnails import save_thumbnail
 from monai_fss.run.earlier_masks import EarlierMasks, MaskIndex, Notes, Task
+from monai_fss.run.objects import ObjectTable
 from monai_fss.run.probabilities import ProbabilityFiles
 from monai_fss.transforms.loading import to_pixels
 
@@ -53,6 +54,7 @@ class ResultFolder:
         self._support = pipeline.support
         self._settings = pipeline.fingerprint()
         self._probabilities = ProbabilityFiles(ledger, self._settings, probabilities)
+        self._objects = ObjectTable(ledger, self._support.labels)
         self._index = index or MaskIndex(ledger)
         names = mask_names(sources, format)
         self.tasks = [Task(source, f"{MASKS}/{names[source]}") for source in sources]
@@ -76,10 +78,10 @@ class ResultFolder:
             self._earlier.check_same_folder()
 
     def clear_table(self) -> None:
-        """Take away an earlier run's table and report, which would no longer be true."""
-        self.ledger.check(RESULTS, REPORT)
-        self.ledger.clear(RESULTS)
-        self.ledger.clear(REPORT)
+        """Take away an earlier run's tables and report, which would no longer be true."""
+        self.ledger.check(RESULTS, OBJECTS, REPORT)
+        for name in (RESULTS, OBJECTS, REPORT):
+            self.ledger.clear(name)
 
     def count_others(self) -> int:
         """Count the masks that earlier runs left for images that are not these tasks'."""
@@ -100,7 +102,8 @@ class ResultFolder:
             return None
         notes, origin = earlier.get(task.mask, {}), self._origin(task)
         is_current = all(notes.get(key) == origin[key] for key in ("image", "content", "settings"))
-        is_kept = is_current and not self.ledger.overwrite and not self._probabilities.is_missing(task)
+        is_whole = is_current and notes.get("objects", "") == self._objects.digest(task.source.name)
+        is_kept = is_whole and not self.ledger.overwrite and not self._probabilities.is_missing(task)
         for name in earlier.keys() - ({task.mask} if is_kept else set()):
             self.ledger.remove(name)
         if is_kept and notes["path"] != origin["path"]:
@@ -144,6 +147,7 @@ class ResultFolder:
         row = self._row(task, item, result.slices, confidence=round(result.confidence, 3), **verdict)
         earlier, labels = self._earlier.of(task), self._support.labels
         notes = {**self._origin(task), "pixels": _pixel_digest(item), "labels": labels, "row": row}
+        notes["objects"] = self._objects.digest(task.source.name)
         self._probabilities.save(task, result)
         with self.ledger.write(task.mask, notes) as path:
             write_mask(result.slices, result.geometry, path, self.format, labels)
@@ -151,10 +155,11 @@ class ResultFolder:
         return row
 
     def end(self, rows: Sequence[Row], notes: Sequence[str], warnings: Sequence[str]) -> None:
-        """Write the table and the report."""
+        """Write the tables and the report."""
         labels = self._support.labels
         with self.ledger.write(RESULTS) as path:
-            write_table(path, [*COLUMNS, *size_columns(labels)], rows)
+            write_table(path, [*COLUMNS, *size_columns(labels), *count_columns(labels)], rows)
+        self._objects.join(row["image"] for row in rows if row["status"] != "failed")
         write_segment_report(self.ledger, rows, labels, notes=notes, warnings=warnings, examples=self._support.examples)
 
     def _origin(self, task: Task) -> Notes:
@@ -186,7 +191,7 @@ class ResultFolder:
         name, geometry, labels = task.source.name, item["geometry"], self._support.labels
         save_thumbnail(self.ledger.output, name, to_pixels(item["image"]), slices, geometry.spacing, labels)
         sizes = measure(slices, geometry.spacing or geometry.plane_spacing, labels, geometry.voxel_volumes)
-        return {"image": name, "mask": task.mask, **verdict, **sizes}
+        return {"image": name, "mask": task.mask, **verdict, **sizes, **self._objects.save(name, slices, geometry)}
 
 
 def _suffix(name: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.confidence import support_advice
 from monai_fss.io.ledger import backup_notes
-from monai_fss.io.own_folders import MASKS, RESULTS
+from monai_fss.io.own_folders import MASKS, OBJECTS, RESULTS
 from monai_fss.report.page import REPORT
 from monai_fss.run.processes import is_first_process
 from monai_fss.run.results import Row
@@ -83,6 +83,7 @@ class Summary:
             *self.warnings,
             f"Masks:    {self.output / MASKS}",
             f"Table:    {self.output / RESULTS}",
+            f"Objects:  {self.output / OBJECTS}",
             f"Overlays: {self.output / REPORT}",
         ]
         return "\n".join(map(printable, lines))

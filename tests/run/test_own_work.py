@@ -63,7 +63,7 @@ def test_backups_are_never_replaced_and_never_taken_for_images(segment):
     assert segment.backups("masks/0.png") == corrections
 
 
-@pytest.mark.parametrize("name", ["masks/1.png", "masks/1.tif", "results.csv", "report.html"])
+@pytest.mark.parametrize("name", ["masks/1.png", "masks/1.tif", "results.csv", "objects.csv", "report.html"])
 def test_another_programs_file_makes_room_only_when_asked(segment, name):
     path = segment.output / name
     path.parent.mkdir(parents=True)

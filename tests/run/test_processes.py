@@ -31,7 +31,7 @@ def test_two_processes_give_the_table_of_one(segment):
     assert done.returncode == 1
     assert done.stdout.count("Results:") == 1
     assert done.stderr.count("failed: ") == 1
-    for name in ("results.csv", "masks/0.png", "masks/1.png", "masks/2.png"):
+    for name in ("results.csv", "objects.csv", "masks/0.png", "masks/1.png", "masks/2.png"):
         assert (segment.output / name).read_bytes() == (alone / name).read_bytes()
 
 
