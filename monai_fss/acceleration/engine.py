@@ -164,7 +164,7 @@ def _load(key: str, define: Callable[[], nn.Module], example: tuple[Tensor, ...]
 
     def compile_module() -> bytes:
         graph, stream = _convert(define, example), io.BytesIO()
-        _return_freed_memory()
+        return_freed_memory()
         core.compile_model(graph, "CPU", settings).export_model(stream)
         return stream.getvalue()
 
@@ -172,14 +172,14 @@ def _load(key: str, define: Callable[[], nn.Module], example: tuple[Tensor, ...]
     cpu = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     software = [version("torch"), _openvino().__version__, source_digest("acceleration/*.py")]
     compiled = cached_bytes(f"{key} {cpu} {_instruction_limit()} {software}", compile_module)
-    _return_freed_memory()
+    return_freed_memory()
     model = core.import_model(io.BytesIO(compiled), "CPU", settings)
-    _return_freed_memory()
+    return_freed_memory()
     return model
 
 
-def _return_freed_memory() -> None:
-    """glibc holds on to the hundreds of megabytes that compiling frees, and other threads cannot reuse them."""
+def return_freed_memory() -> None:
+    """glibc holds on to the hundreds of megabytes that large jobs free, and other threads cannot reuse them."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 

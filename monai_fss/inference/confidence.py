@@ -6,12 +6,15 @@ All of it is NumPy and Pillow, which run beside the network in other threads wit
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 from scipy import ndimage
 from scipy.special import expit, logit
+
+from monai_fss.io.sampling import middles
 
 REVIEW_BELOW = 0.75
 UNLIKE_BELOW = 0.5
@@ -24,6 +27,7 @@ STRICTER, LOOSER = 0.5, 0.4
 # Distances from the outline, as shares of the image's side: where colours are compared, and how far it may move.
 RIM, REACH = 0.02, 0.09
 MOST_SLICES = 32
+LARGEST, WINDOW = 896, 224  # logits along a side: past the first, a picture is judged in windows of the second
 
 
 @dataclass(frozen=True)
@@ -62,28 +66,52 @@ def assess(
 def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
     """(labels found, 4): the logit of the mask's DSC with a stricter, a looser, a colour-drawn and a soft mask.
 
-    The arguments are those of `assess`. A volume is judged on evenly spread slices of those that hold an object.
+    The arguments are those of `assess`. A volume is judged on evenly spread slices of those that hold an object,
+    and a large image on such windows. That has no colour-drawn mask, since ``pixels`` are too coarse for its outlines.
     """
     shown = np.flatnonzero([plane.any() for plane in mask])
     if not len(shown):
         return np.empty((0, RIVALS))
     shown = shown[:: -(-len(shown) // MOST_SLICES)]
     logits = np.asarray(logits)
-    planes = np.moveaxis(logits.reshape(*logits.shape[:3], -1)[..., shown], -1, 1)  # (L, slices, s, s)
+    planes = np.moveaxis(logits.reshape(*logits.shape[:3], -1), -1, 1)  # (L, D, s, s)
     size = planes.shape[:1:-1]
-    small = np.array([_resized(mask[index], size, Image.Resampling.NEAREST)[..., 0] for index in shown])
-    colours = np.array([_resized(pixels[index], size, Image.Resampling.BOX) for index in shown], np.float32)
+    if max(size) > LARGEST:
+        (planes, small), colours = _windows(planes, mask, shown), None
+    else:
+        planes = planes[:, shown].astype(np.float32, copy=False)
+        small = np.array([_resized(mask[index], size, Image.Resampling.NEAREST)[..., 0] for index in shown])
+        colours = np.array([_resized(pixels[index], size, Image.Resampling.BOX) for index in shown], np.float32)
 
+    count = RIVALS - (colours is None)
     dscs = []
     for plane, value in zip(planes, values, strict=False):  # labels that are named but not yet shown have no plane
         region = small == value if len(values) > 1 else small != 0
         if region.all():  # It fills the image, so no edge speaks for it.
-            dscs.append([0.0] * RIVALS)
+            dscs.append([0.0] * count)
         elif region.any():
             stricter, looser = plane > STRICTER * plane[region].mean(), plane > LOOSER * plane[~region].mean()
-            rivals = stricter, looser, _by_colour(region, colours), expit(plane)
+            rivals = stricter, looser, *([] if colours is None else [_by_colour(region, colours)]), expit(plane)
             dscs.append([_dsc(region, rival) for rival in rivals])
-    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, RIVALS)
+    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, count)
+
+
+def _windows(planes: np.ndarray, mask: np.ndarray, shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `MOST_SLICES` windows with an object: their (L, N, h, w) logits, and the (N, h, w) mask at those."""
+    rows, columns = (middles(full, length) for full, length in zip(mask.shape[1:], planes.shape[2:], strict=True))
+    spans = []
+    for length in planes.shape[2:]:
+        count = -(-length // WINDOW)
+        spans.append([slice(start, start + length // count) for start in np.arange(count) * length // count])
+
+    def masked(index: int, down: slice, across: slice) -> np.ndarray:
+        return mask[index][np.ix_(rows[down], columns[across])]
+
+    places = list(product(shown, *spans))
+    places = [place for place in places if masked(*place).any()] or places
+    places = [places[index] for index in middles(len(places), min(len(places), MOST_SLICES))]
+    logits = np.stack([planes[:, *place] for place in places], 1, dtype=np.float32)
+    return logits, np.stack([masked(*place) for place in places])
 
 
 def _dsc(region: np.ndarray, rival: np.ndarray) -> float:

@@ -75,7 +75,9 @@ class FewShotInferer(Inferer):
             prediction = self._pictures(images, originals, network)
         logits, _, quality, likeness = prediction
         if self.full_size:
-            logits = F.interpolate(logits, images.shape[2:], mode="bilinear" if images.ndim == 4 else "trilinear")
+            logits = F.interpolate(
+                logits.float(), images.shape[2:], mode="bilinear" if images.ndim == 4 else "trilinear"
+            )
         answer = MetaTensor(logits, torch.eye(4).repeat(len(logits), 1, 1))
         answer.is_batch = True
         if isinstance(inputs, MetaTensor):
@@ -146,17 +148,19 @@ class FewShotInferer(Inferer):
 
 def _in_tiles(image: Tensor, network: FewShotSegNet) -> Prediction:
     """Predict for one (C, H, W) image."""
-    tiles: list[Prediction] = []
+    tiles: list[tuple] = []  # not tensors: thousands of small ones would pin gigabytes of freed heap between them
 
     def view(batch: Tensor) -> Tensor:
         prediction = predict(network, batch.to(network.prototype.readout.device))
         logits = prediction.logits
-        tiles.append(prediction._replace(outline=(logits > 0).sum((2, 3))))
+        tiles.extend(
+            zip(*(each.tolist() for each in prediction._replace(outline=(logits > 0).sum((2, 3)))), strict=True)
+        )
         return logits
 
     tiler = Tiler(view, network.prototype.tile, INPUT_SIZE, _views_at_once(network))
     logits = tiler.at_working_scale(checked_images(image[None])[0])
-    parts = Prediction(*(torch.cat(each).cpu() for each in zip(*tiles, strict=True)))
+    parts = Prediction(*map(torch.tensor, zip(*tiles, strict=True)))
     return _of_parts(logits, parts, parts.outline)
 
 

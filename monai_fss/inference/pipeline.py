@@ -37,7 +37,7 @@ class Result:
         confidence: an estimate of the mask's DSC, in [0, 1].
         message: why a person should review the mask, or "".
         unlike: whether the image is unlike the support.
-        logits: (L, s, s) or (L, s, s, D), before post-processing.
+        logits: (L, s, s) or (L, s, s, D), before post-processing. A very large image's are float16.
         single_object: for each label, whether it is cleaned up as one object.
         geometry: the image's size, spacing and place.
         own_pixels: reads the pixels whose edges the outline followed, if it did.
@@ -68,7 +68,8 @@ class Result:
         geometry = self.geometry
         pixels = self.own_pixels() if self.own_pixels else None
         upright = restore_probabilities(clean_up(self.logits, self.single_object), geometry.shape, pixels)
-        return np.stack([geometry.as_given(geometry.to_source(label)) for label in upright])
+        labels = [geometry.as_given(geometry.to_source(label)) for label in upright]
+        return np.stack(labels) if len(labels) > 1 else labels[0][None]
 
     @property
     def status(self) -> Literal["ok", "review"]:
@@ -122,7 +123,7 @@ class Pipeline:
             noted = {
                 name: logits.meta[name].tolist() for name in ("likeness", "quality", "single_object", "follows_edges")
             }
-            for index, (item, pred) in enumerate(zip(batch, logits.as_tensor().float().cpu(), strict=True)):
+            for index, (item, pred) in enumerate(zip(batch, _on_cpu(logits), strict=True)):
                 item.update({name: each[index] for name, each in noted.items()}, pred=pred)
         return predicted
 
@@ -158,6 +159,12 @@ class Pipeline:
             _settings([self.preprocessing, self.inferer, self.postprocessing]),
         ]
         return hashlib.sha256(json.dumps(settings).encode()).hexdigest()
+
+
+def _on_cpu(logits: MetaTensor) -> torch.Tensor:
+    """Half precision stays, as the logits of a large image in tiles need it to."""
+    plain = logits.as_tensor().cpu()
+    return plain if plain.dtype == torch.float16 else plain.float()
 
 
 def with_geometry(item: Item) -> Item:

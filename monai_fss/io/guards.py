@@ -11,6 +11,8 @@ from monai_fss.errors import InputError
 
 MAX_PIXELS = 160_000_000
 """The most pixels in one picture or slice."""
+HUGE_PIXELS = 30_000_000
+"""From here on, a picture or slice is handled to save memory rather than time."""
 MAX_VOXELS = 2**31
 """The most voxels in a volume: 8,192 slices of 512 x 512."""
 MAX_SLICES = 20_000

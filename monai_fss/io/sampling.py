@@ -1,8 +1,16 @@
-"""Picking evenly spread rows, columns and slices."""
+"""Picking rows, columns and slices."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+
+PIXELS_AT_ONCE = 1_000_000
+
+
+def bands(height: int, width: int) -> Iterator[slice]:
+    """Split the rows of a picture, so that work on one band at a time makes no copy of the whole."""
+    step = max(PIXELS_AT_ONCE // width, 1)
+    return (slice(top, min(top + step, height)) for top in range(0, height, step))
 
 
 def middles(length: int, count: int) -> np.ndarray:

@@ -2,9 +2,10 @@
 
 import errno
 import logging
+import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from itertools import chain, groupby, islice, pairwise
 from typing import Any
@@ -13,9 +14,11 @@ from monai.data import Dataset
 from monai.engines import Evaluator
 from tqdm import tqdm
 
+from monai_fss.acceleration.engine import return_freed_memory
 from monai_fss.errors import InputError, causes, one_line, printable, unwrapped_errors
 from monai_fss.inference.inferer import default_batch_size
 from monai_fss.inference.pipeline import Item, Pipeline, with_geometry
+from monai_fss.io.guards import HUGE_PIXELS
 from monai_fss.io.ledger import Ledger
 from monai_fss.run.options import as_count
 from monai_fss.run.processes import Processes, is_first_process, usable_cores
@@ -105,7 +108,8 @@ class FolderEvaluator(Evaluator):
         self._rows: dict[str, Row] = {}
         self._reused = 0
         self._writing: list[Future[Row]] = []
-        self._pool = ThreadPoolExecutor(self.workers)
+        # Images in tiles may be huge, so they are read and written one at a time.
+        self._pool = ThreadPoolExecutor(1 if self.pipeline.network.prototype.tile else self.workers)
         seconds = 0.1 if sys.stderr.isatty() else 30  # a log needs only a line now and then
         self._progress = tqdm(
             total=len(indices),
@@ -124,9 +128,15 @@ class FolderEvaluator(Evaluator):
             self._progress.close()
 
     def _iteration(self, engine: Evaluator, batchdata: list[Item]) -> list[Item]:  # type: ignore[override]
+        is_huge = any(math.prod(item["geometry"].shape[1:]) > HUGE_PIXELS for item in batchdata)
+        if is_huge:
+            self._pool.submit(lambda: None).result()  # waits for what is being read ahead
         items = self.pipeline.predict(batchdata)
         self._collect_written()
         self._writing = [self._pool.submit(self._attempt, self._write, item["index"], item) for item in items]
+        if is_huge:
+            wait(self._writing)
+            return_freed_memory()
         return items
 
     def _batches(self, indices: range) -> Iterator[list[Item]]:

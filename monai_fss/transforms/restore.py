@@ -12,6 +12,7 @@ from PIL import Image
 from scipy import ndimage
 from scipy.special import expit, logit
 
+from monai_fss.io.sampling import bands
 from monai_fss.networks.components import label_components
 from monai_fss.transforms.edges import BLOCK, edge_pull
 
@@ -32,7 +33,7 @@ def clean_up(logits: ArrayLike, single_object: ArrayLike) -> np.ndarray:
         single_object: (L,) flags. A hole that holds another label is not filled.
     """
     flagged = np.flatnonzero(np.asarray(single_object)).tolist()
-    cleaned = np.array(np.asarray(logits), dtype=np.float32, copy=bool(flagged) or None)
+    cleaned = np.array(_floats(logits), copy=bool(flagged) or None)
     for planes in _slices(cleaned):
         for label in flagged:
             _keep_sure_components(planes, label)
@@ -49,7 +50,7 @@ def restore_mask(
     (H, W, C) ``pixels``, an outline moves onto a clear edge in them.
     """
     mask = np.zeros(shape, np.min_scalar_type(max(values)))
-    for planes, target in zip(_slices(np.asarray(logits, dtype=np.float32)), mask, strict=True):
+    for planes, target in zip(_slices(_floats(logits)), mask, strict=True):
         objectness = _objectness(planes)
         for near, rows, columns in _blocks(objectness, target.shape, BAND if pixels is None else BLOCK):
             window = target[rows, columns]
@@ -67,11 +68,11 @@ def restore_mask(
 
 def restore_probabilities(logits: ArrayLike, shape: Sequence[int], pixels: np.ndarray | None = None) -> np.ndarray:
     """Return the (L, D, H, W) probabilities that `restore_mask` takes the same logits for."""
-    whole = slice(0, shape[1]), slice(0, shape[2]), shape[1:]
-    slices = _slices(np.asarray(logits, dtype=np.float32))
+    slices = _slices(_floats(logits))
     restored = np.empty((slices.shape[1], *shape), np.float32)
     for index, label in np.ndindex(slices.shape[:2]):
-        restored[label, index] = _enlarge(slices[index, label], *whole)
+        for rows in bands(*shape[1:]):
+            restored[label, index, rows] = _enlarge(slices[index, label], rows, slice(0, shape[2]), shape[1:])
     if pixels is not None:
         objectness = _objectness(slices[0])
         for near, rows, columns in _blocks(objectness, shape[1:], BLOCK):
@@ -113,6 +114,12 @@ def _pull(objectness: np.ndarray, near: Box, rows: slice, columns: slice, pixels
     return 0.0 if pull is None else pull[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
 
 
+def _floats(logits: ArrayLike) -> np.ndarray:
+    """Half precision stays, as the logits of a large image in tiles need it to."""
+    logits = np.asarray(logits)
+    return logits if logits.dtype == np.float16 else logits.astype(np.float32, copy=False)
+
+
 def _slices(logits: np.ndarray) -> np.ndarray:
     """View logits as (D, L, h, w)."""
     return logits[None] if logits.ndim == 3 else np.moveaxis(logits, -1, 0)
@@ -120,12 +127,23 @@ def _slices(logits: np.ndarray) -> np.ndarray:
 
 def _objectness(planes: np.ndarray) -> np.ndarray:
     """The logit of "any label"."""
-    return planes[0] if len(planes) == 1 else logit(expit(planes).sum(axis=0).clip(1e-6, 1 - 1e-6))
+    if len(planes) == 1:
+        return planes[0]
+    objectness = np.empty_like(planes[0])
+    for rows in bands(*objectness.shape):
+        objectness[rows] = logit(expit(planes[:, rows].astype(np.float32, copy=False)).sum(0).clip(1e-6, 1 - 1e-6))
+    return objectness
 
 
 def _keep_sure_components(planes: np.ndarray, label: int) -> None:
-    objects = _objectness(planes) > 0
-    own = objects & (planes.argmax(axis=0) == label)
+    for box in ndimage.find_objects((_objectness(planes) > 0).view(np.uint8)):  # a large image may hold one speck
+        _keep_in_box(planes[:, *box], label)
+
+
+def _keep_in_box(planes: np.ndarray, label: int) -> None:
+    own = _objectness(planes) > 0
+    if len(planes) > 1:
+        own &= planes.argmax(axis=0) == label
     if not own.any():
         return
     components, main = label_components(own, expit(planes[label]))
@@ -143,6 +161,6 @@ def _enlarge(plane: np.ndarray, rows: slice, columns: slice, shape: Sequence[int
     top, bottom = rows.start * height / full_height, rows.stop * height / full_height
     reach = 2 + max(height // full_height, width // full_width)  # Pillow would copy all of a large plane each time
     x, y = max(int(left) - reach, 0), max(int(top) - reach, 0)
-    part = Image.fromarray(plane[y : int(bottom) + reach, x : int(right) + reach])
+    part = Image.fromarray(plane[y : int(bottom) + reach, x : int(right) + reach].astype(np.float32, copy=False))
     size = (columns.stop - columns.start, rows.stop - rows.start)
     return np.asarray(part.resize(size, Image.Resampling.BILINEAR, (left - x, top - y, right - x, bottom - y)))

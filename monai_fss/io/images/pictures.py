@@ -13,13 +13,15 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from monai_fss.io.geometry import Geometry
-from monai_fss.io.guards import MAX_PIXELS, UnusableError, check_size
+from monai_fss.io.guards import HUGE_PIXELS, MAX_PIXELS, UnusableError, check_size
 from monai_fss.io.images.frames import Extent, Frames
 from monai_fss.io.images.tiff_stacks import Stack, read_layout, read_stack
+from monai_fss.io.sampling import PIXELS_AT_ONCE, bands
 
 UPRIGHT = "Upright, for a photograph with EXIF orientation "
 """The comment in the mask of a rotated photograph, followed by that number."""
 JPEG_FORMATS = ("JPEG", "MPO")
+_BLOCK_BYTES = 2**26  # in which Pillow allocates. glibc returns these to the system, and may keep the usual 16 MB ones.
 _LSM = 34412  # the tag in which Zeiss's microscopes describe their pages
 # For each EXIF orientation: whether rows and columns swap, then whether the new rows and the new columns reverse.
 _ROTATIONS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
@@ -90,6 +92,8 @@ def read_picture(path: Path, size: int | None = None, as_mask: bool = False) -> 
         stack, pages = _stack(image), _count_equal_pages(image)
         width, height = image.size
         extent = draft(image, size)
+        if image.width * image.height > HUGE_PIXELS:
+            Image.core.set_block_size(_BLOCK_BYTES)
         in_tiff = _tiff_tag(image, ExifTags.Base.Orientation)  # Pillow applies it, and then drops the tag.
         if in_tiff in _ROTATIONS and isinstance(image, TiffImageFile):
             image.filename = ""  # Or Pillow maps a grey file into memory at its rotated size, which scrambles it.
@@ -160,7 +164,19 @@ def _decode(image: Image.Image, path: Path, page: int, as_mask: bool) -> np.ndar
         image = image.convert("L")
     elif image.mode not in ("L", "LA", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    return np.atleast_3d(np.array(image))
+    return np.atleast_3d(_to_array(image))
+
+
+def _to_array(image: Image.Image) -> np.ndarray:
+    """``np.array(image)``, which would hold two more copies on its way."""
+    image.load()  # a TIFF's orientation may change its size
+    if image.height * image.width <= PIXELS_AT_ONCE:
+        return np.array(image)
+    pixel = np.asarray(image.crop((0, 0, 1, 1)))
+    array = np.empty((image.height, image.width, *pixel.shape[2:]), pixel.dtype)
+    for rows in bands(image.height, image.width):
+        array[rows] = image.crop((0, rows.start, image.width, rows.stop))
+    return array
 
 
 def _tiff_tag(image: Image.Image, tag: int) -> Any:

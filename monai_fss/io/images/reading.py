@@ -11,10 +11,11 @@ from monai_fss.io.formats import Format, format_by_content, header_of
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.guards import UnusableError, check_resized, check_size, naming
 from monai_fss.io.images.frames import Extent, Frames
-from monai_fss.io.images.intensity import display_map
+from monai_fss.io.images.intensity import Curve, display_map
 from monai_fss.io.images.nifti import read_nifti
 from monai_fss.io.images.pictures import read_picture
 from monai_fss.io.images.volumes import read_metaimage, read_nrrd
+from monai_fss.io.sampling import bands
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +111,20 @@ def to_scan(frames: Frames, size: int | None) -> Scan:
     slices = frames.geometry.upright(frames.values)
     pixels = np.empty((len(slices), size, size, slices.shape[-1]) if size else slices.shape, np.uint8)
     for index, values in enumerate(slices):
-        pixels[index] = _squash(to_levels(values), size, frames.extent) if size else to_levels(values)
+        if not size:
+            _fill(pixels[index], values, to_levels)
+        elif to_levels is np.asarray:
+            pixels[index] = _squash(values, size, frames.extent)
+        else:
+            pixels[index] = _squash(_fill(np.empty(values.shape, np.uint8), values, to_levels), size, frames.extent)
     return Scan(pixels, frames.geometry)
+
+
+def _fill(levels: np.ndarray, values: np.ndarray, to_levels: Curve) -> np.ndarray:
+    """A curve works in float64, which a large picture has no room for all at once."""
+    for rows in bands(*values.shape[:2]):
+        levels[rows] = to_levels(values[rows])
+    return levels
 
 
 def _without_alpha(values: np.ndarray) -> np.ndarray:
