@@ -62,8 +62,8 @@ def resumable(trainer: Engine, state: Mapping[str, Any], folder: Path) -> Engine
         Checkpoint.load_objects({key: state[key] for key in state if key != "optimizer" or len(counts) == 1}, saved)
         if trainer.state.epoch == trainer.state.max_epochs:  # ignite would start a finished run all over again
             trainer.add_event_handler(Events.STARTED, trainer.terminate)
+    saver = DiskSaver(folder, require_empty=False)  # in every process, since it waits for the others
     if is_first_process():
-        saver = DiskSaver(folder, require_empty=False)
         trainer.add_event_handler(
             Events.EPOCH_COMPLETED, lambda: saver({key: each.state_dict() for key, each in state.items()}, CHECKPOINT)
         )
