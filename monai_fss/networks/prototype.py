@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,6 +120,9 @@ class Prototype(nn.Module):
     def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:  # type: ignore[override]
         stored = {key.removeprefix(prefix): each for key, each in weights.items() if key.startswith(prefix)}
         if "readout" in stored and stored["readout"].shape[1:] == self.readout.shape[1:]:
+            for each in fields(SupportSums):
+                if each.default is None:  # a sum that the weights may lack
+                    self._buffers.pop(f"sum_{each.name}", None)
             for name, tensor in stored.items():
                 if name in self.SETTINGS:
                     setattr(self, name, weights.pop(prefix + name).tolist())
