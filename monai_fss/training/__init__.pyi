@@ -4,4 +4,8 @@ from .lesions import lesion_prototype as lesion_prototype
 from .muon import Muon as Muon
 from .objective import DecoderLoss as DecoderLoss
 from .objective import EpisodeLearner as EpisodeLearner
+from .paper_engines import EpisodeEvaluator as EpisodeEvaluator
+from .paper_engines import PipelineInferer as PipelineInferer
+from .paper_engines import PrepareEpisode as PrepareEpisode
+from .paper_engines import training_loader as training_loader
 from .stream import GeneratedEpisodes as GeneratedEpisodes

@@ -6,9 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from operator import eq
-from typing import Generic, NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import NamedTuple
 
 # Words that say what kind of file a folder holds, and not whose.
 _KIND = (
@@ -52,7 +50,7 @@ def owner_of(path: str) -> tuple[tuple[str, ...], ...]:
     return tuple(folder.owner for folder in _owned(path))
 
 
-def _within(few: Sequence[T], many: Sequence[T], fits: Callable[[T, T], bool] = eq) -> bool:
+def _within[T](few: Sequence[T], many: Sequence[T], fits: Callable[[T, T], bool] = eq) -> bool:
     """Whether `few` is `many` with some left out."""
     rest = iter(many)
     return all(any(fits(one, other) for other in rest) for one in few)
@@ -68,7 +66,7 @@ def _words(folders: Iterable[Folder]) -> set[str]:
     return {word for folder in folders for word in folder.owner}
 
 
-class FolderIndex(Generic[T]):
+class FolderIndex[T]:
     """Finds the items whose folders do not contradict a given one, without comparing it with each of them."""
 
     def __init__(self, items: Iterable[tuple[str, T]]) -> None:
