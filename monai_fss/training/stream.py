@@ -31,26 +31,10 @@ from monai_fss.training.synthetic.objects import draw_objects
 from monai_fss.training.synthetic.organs import draw_organs
 from monai_fss.training.synthetic.textures import texture_bank
 
-BUILT_IN_SHARE = 0.1  # of the examples: lesions as queries of the built-in prototype
+BUILT_IN_SHARE = 0.15  # of the examples: lesions as queries of the built-in prototype
 HELD_OUT_BATCHES = 8
-ORIENTATIONS = (
-    0,
-    4,
-    0,
-    4,
-    1,
-    0,
-    4,
-    6,
-    0,
-    4,
-    0,
-    4,
-    2,
-    0,
-    4,
-    7,
-)  # mostly upright: a shadow in ultrasound falls downwards
+# Mostly upright, since a shadow in ultrasound falls downwards.
+ORIENTATIONS = (0, 4, 0, 4, 1, 0, 4, 6, 0, 4, 0, 4, 2, 0, 4, 7)
 GPU_CLASSES = 32  # drawn at once; a CPU draws one
 
 
@@ -65,11 +49,11 @@ def families(textures: Tensor, lesions: Lesions) -> dict[str, Family]:
         return partial(painter, textures=textures, labels=LABELS)
 
     return {
-        "objects": Family(lambda draw: photograph(*draw_objects(draw, textures, LABELS), draw), "pictures", 0.2, 2.4),
-        "organs": Family(painted(draw_organs), "volumes", 0.16, 2.2),
-        "drawn organs": Family(painted(draw_organs), "drawn", 0.08, 1.6),
-        "branches": Family(painted(draw_branches), "tiles", 0.11, 1.4),
-        "cells": Family(painted(draw_cells), "tiles", 0.1, 1.9),
+        "objects": Family(lambda draw: photograph(*draw_objects(draw, textures, LABELS), draw), "pictures", 0.19, 2.4),
+        "organs": Family(painted(draw_organs), "volumes", 0.15, 2.2),
+        "drawn organs": Family(painted(draw_organs), "drawn", 0.07, 1.6),
+        "branches": Family(painted(draw_branches), "tiles", 0.1, 1.4),
+        "cells": Family(painted(draw_cells), "tiles", 0.09, 1.9),
         "echoes": Family(painted(draw_echoes), "pictures", 0.09),
         "cavities": Family(painted(draw_cavities), "pictures", 0.08),
         "lesions": Family(lesion_classes, "pictures", 0.08),
