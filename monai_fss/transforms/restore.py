@@ -146,7 +146,7 @@ def _keep_in_box(planes: np.ndarray, label: int) -> None:
         own &= planes.argmax(axis=0) == label
     if not own.any():
         return
-    components, main = label_components(own, expit(planes[label]))
+    components, main = label_components(own, expit(planes[label], dtype=np.float32))
     means = np.bincount(components[own] - 1, planes[label][own]) / np.bincount(components[own] - 1)
     stays = means >= min(SURE, AS_SURE * means[main - 1], means[main - 1])  # among several labels, that can be < 0
     kept = np.r_[False, stays][components]

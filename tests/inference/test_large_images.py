@@ -5,10 +5,11 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from scipy import ndimage
 from torch.nn import functional as F
 
+from monai_fss import InputError
 from monai_fss.data import read_image
 from monai_fss.inference import confidence
 from monai_fss.networks import tiles
@@ -60,14 +61,30 @@ def test_half_precision_keeps_the_mask(labels, monkeypatch):
     assert np.abs(restore_probabilities(halved, shape) - probabilities).max() < 1e-3
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
-@pytest.mark.parametrize("mode", ["L", "RGB"])
-def test_a_picture_read_in_bands_is_pillows(name, mode, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "lzw.tif", "a.bmp", "a.webp"])
+@pytest.mark.parametrize(("mode", "orientation"), [("L", 1), ("RGB", 1), ("RGB", 6), ("RGB", 3)])
+def test_a_picture_that_is_read_as_a_huge_one_is_pillows(name, mode, orientation, tmp_path, monkeypatch):
+    monkeypatch.setattr("monai_fss.io.images.pictures.HUGE_PIXELS", 1000)
     for module in ("sampling", "images.pictures"):
         monkeypatch.setattr(f"monai_fss.io.{module}.PIXELS_AT_ONCE", 1000)
     pixels = np.random.default_rng(0).integers(256, size=(101, 67, 3), dtype=np.uint8)
-    Image.fromarray(pixels).convert(mode).save(tmp_path / name)
-    assert np.array_equal(read_image(tmp_path / name).pixels.squeeze(), Image.open(tmp_path / name))
+    tags, options = Image.Exif(), {"compression": "tiff_lzw"} if name == "lzw.tif" else {}
+    tags[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(pixels).convert(mode).save(tmp_path / name, exif=tags, **options)
+    expected = ImageOps.exif_transpose(Image.open(tmp_path / name))
+    assert np.array_equal(read_image(tmp_path / name).pixels.squeeze(), expected)
+
+
+def test_a_huge_stack_keeps_each_page_and_a_cut_off_picture_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("monai_fss.io.images.pictures.HUGE_PIXELS", 1000)
+    pages = np.random.default_rng(0).integers(256, size=(3, 101, 67, 3), dtype=np.uint8)
+    first, *others = map(Image.fromarray, pages)
+    first.save(tmp_path / "a.tif", save_all=True, append_images=others)
+    assert np.array_equal(read_image(tmp_path / "a.tif").pixels, pages)
+    first.save(path := tmp_path / "a.png")
+    path.write_bytes(path.read_bytes()[:9000])
+    with pytest.raises(InputError, match="cut off"):
+        read_image(path)
 
 
 def test_a_picture_of_floats_is_scaled_without_a_copy_in_doubles(tmp_path):

@@ -169,6 +169,12 @@ def _decode(image: Image.Image, path: Path, page: int, as_mask: bool) -> np.ndar
 
 def _to_array(image: Image.Image) -> np.ndarray:
     """``np.array(image)``, which would hold two more copies on its way."""
+    is_waiting = bool(getattr(image, "tile", None)) and _tiff_tag(image, ExifTags.Base.Orientation) not in _ROTATIONS
+    is_huge = (
+        image.mode == "RGB" and image.height * image.width > HUGE_PIXELS and not getattr(image, "is_animated", False)
+    )
+    if is_huge and is_waiting and (decoded := _decode_in_place(image)) is not None:
+        return decoded
     image.load()  # a TIFF's orientation may change its size
     if image.height * image.width <= PIXELS_AT_ONCE:
         return np.array(image)
@@ -177,6 +183,22 @@ def _to_array(image: Image.Image) -> np.ndarray:
     for rows in bands(image.height, image.width):
         array[rows] = image.crop((0, rows.start, image.width, rows.stop))
     return array
+
+
+def _decode_in_place(image: Image.Image) -> np.ndarray | None:
+    """Lend Pillow the memory for its four bytes a pixel, and close those up to three. None if it takes its own."""
+    width, height = image.size
+    memory = np.zeros(height * width * 4, np.uint8)
+    image.im = lent = Image.frombuffer("RGBX", image.size, memory.data, "raw", "RGBX", 0, 1).im
+    image.load()
+    if image.im is not lent:
+        return None
+    image.im = lent = Image.new("RGB", (1, 1)).im  # nothing may point into the memory once it shrinks
+    for rows in bands(height, width):
+        start, stop = rows.start * width, rows.stop * width
+        memory[3 * start : 3 * stop] = memory[4 * start : 4 * stop].reshape(-1, 4)[:, :3].ravel()
+    memory.resize((height, width, 3), refcheck=False)
+    return memory
 
 
 def _tiff_tag(image: Image.Image, tag: int) -> Any:

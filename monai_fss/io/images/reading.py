@@ -109,6 +109,8 @@ def to_scan(frames: Frames, size: int | None) -> Scan:
     check_resized(frames.geometry.shape[0], size or 1, frames.values.shape[-1])
     to_levels = display_map(frames)
     slices = frames.geometry.upright(frames.values)
+    if not size and to_levels is np.asarray and frames.geometry.file and not frames.geometry.is_volume:
+        return Scan(np.require(slices, requirements=["C", "W"]), frames.geometry)  # spares a huge picture a copy
     pixels = np.empty((len(slices), size, size, slices.shape[-1]) if size else slices.shape, np.uint8)
     for index, values in enumerate(slices):
         if not size:
