@@ -7,7 +7,7 @@ is the k = 20 figure of ``benchmarks.few_shot``. Each DSC is over the images tha
 import argparse
 import random
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +15,8 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from benchmarks.common import print_table
-from benchmarks.few_shot_runner import FIVE_SETS, RememberingEncoder, dsc, each, few_shot_parser
-from monai_fss.inference.bundle import load_network
+from benchmarks.few_shot_runner import FIVE_SETS, RememberingEncoder, dsc, few_shot_parser, rows_of
+from monai_fss.inference.pipeline import Pipeline
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import Source, find_images
 from monai_fss.io.geometry import Geometry
@@ -43,7 +43,7 @@ class Annotator:
         self.truth = {source: read_mask(mask) > 0 for source, mask in pairs.items()}
         self.order = random.Random(0).sample(list(self.truth), len(self.truth))
         self.queries = self.order[-(options.queries or 0) :]
-        self.network = load_network(device=options.device)
+        self.network = Pipeline.from_bundle(device=options.device, checkpoint=options.checkpoint).network
         self.built_in = self.network.prototype
         if options.device == "cpu":
             self.network.encoder = RememberingEncoder()
@@ -99,7 +99,7 @@ class Annotator:
         return [dsc(mask, truth) for mask in masks]
 
 
-def play(name: str, options: argparse.Namespace) -> tuple[dict[str, list[Scores]], dict[int, np.ndarray]]:
+def play(name: str, options: argparse.Namespace) -> Iterator[tuple[dict[str, list[Scores]], dict[int, np.ndarray]]]:
     """Each order's scores in each draw; and the mean DSC of clicks, with no label and with the first draw's."""
     annotator, runs = Annotator(name, options), {"random": [], "representative": []}
     clicked = [source for source in annotator.queries if source not in annotator.draw(0)]
@@ -114,7 +114,7 @@ def play(name: str, options: argparse.Namespace) -> tuple[dict[str, list[Scores]
                 clicks[len(learner.store.final)] = np.mean([annotator.click(learner, one) for one in clicked], axis=0)
             learner = annotator.start(folder)
             runs["representative"].append(annotator.label(learner, annotator.representative(learner, number), unaided))
-    return runs, clicks
+    yield runs, clicks
 
 
 def means(draws: list[Scores], count: int) -> np.ndarray:
@@ -152,7 +152,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, nargs="+", default=[1, 5, 10, LABELS], help="score after so many labels")
     parser.add_argument("--plot", type=Path, default=Path("runs/annotator.png"))
     options = parser.parse_args()
-    results, counts = dict(zip(options.sets, each(play, options.sets, options), strict=True)), [0, *options.steps]
+    results, counts = dict(zip(options.sets, rows_of(play, options.sets, options), strict=True)), [0, *options.steps]
     print_table(
         ["set", "labels", "random order", "its worst draw", "representative", "gain over random"],
         (

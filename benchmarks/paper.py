@@ -22,7 +22,7 @@ from ignite.engine import Events
 from ignite.handlers import TimeLimit
 from monai.bundle import ConfigWorkflow
 
-from benchmarks.common import argument_parser, print_table
+from benchmarks.common import add_checkpoint, argument_parser, print_table
 from benchmarks.paper_cache import cache_frozen_steps
 from monai_fss.inference.bundle import bundle_root
 from monai_fss.io.atomic import atomic_write
@@ -128,6 +128,7 @@ def run_test(options: argparse.Namespace, test: Test) -> dict[str, Any]:
     if test.model in VARIANTS:
         keys["checkpoint"] = folder_of(options, test.model) / "model.pt"
     else:
+        keys["checkpoint"] = options.checkpoint
         keys |= {"preset": options.preset, "episode_inferer#built_in": test.support == "built-in added"}
     torch.backends.cudnn.benchmark = False  # a test is over before the search for kernels has paid
     workflow = open_workflow(options, test.model, "inference", f"test_{test.protocol}", **keys)
@@ -143,7 +144,7 @@ def run_test(options: argparse.Namespace, test: Test) -> dict[str, Any]:
 def measure(options: argparse.Namespace) -> None:
     """Train and test ``options.task``'s models side by side, saving each result as it comes."""
     models = list(VARIANTS) if options.task == "paper" else ["default"]
-    tests = [test for model in models for test in tests_of(model) if options.ph2 or test.protocol != "ph2"]
+    tests = [test for model in models for test in tests_of(model) if test.protocol in options.protocols]
     tests.sort(key=lambda test: test.shots)
     results: dict[str, Any] = {"data": options.name, "training": {}, "tests": []}
     os.environ["TQDM_DISABLE"] = "1"
@@ -223,7 +224,7 @@ def print_rate(options: argparse.Namespace) -> None:
 
 def parse_options() -> argparse.Namespace:
     """Read the command line. Without ``--fss1000``, duts_classes stands in."""
-    parser = argument_parser(__doc__)
+    parser = add_checkpoint(argument_parser(__doc__))
     parser.add_argument("task", choices=["paper", "default", "tables", "rate"])
     parser.add_argument("--output", type=Path, default=Path("runs/paper"), help="folder of the results")
     parser.add_argument("--models", type=Path, help="folder of the variants' weights; by default OUTPUT/models")
@@ -231,6 +232,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--test-classes", type=Path, help="list of its test classes")
     parser.add_argument("--train-classes", type=Path, help="list of its training classes; by default all others")
     parser.add_argument("--ph2", type=Path, help="a copy of PH²; by default the one in DATA, if any")
+    parser.add_argument("--protocols", nargs="+", choices=["fss1000", "ph2"], help="by default all that have data")
     parser.add_argument("--encoder-weights", type=Path, help="ResNet-50's for paper, DINOv2-S's for default")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--batch-size", type=int, default=16)
@@ -251,6 +253,9 @@ def parse_options() -> argparse.Namespace:
         options.test_classes = options.test_classes or stand_in / "splits" / "test.txt"
     if not options.ph2 and (options.data / "ph2").is_dir():
         options.ph2 = options.data / "ph2"
+    options.protocols = options.protocols or ["fss1000", *(["ph2"] if options.ph2 else [])]
+    if "ph2" in options.protocols and not options.ph2:
+        parser.error("the ph2 protocol needs --ph2")
     options.models = options.models or options.output / "models"
     return options
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 
 from benchmarks import baselines
 from benchmarks.common import (
@@ -27,12 +28,18 @@ from monai_fss import Segmenter
 from monai_fss.inference.bundle import bundle_root
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import find_images
-from monai_fss.io.images.reading import read_image
+from monai_fss.io.images.reading import read_geometry, read_image
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.paper import PaperSegNet
 
 PH2 = "ph2/PH2Dataset"
 LONG_FOLDER = 1008  # a start varies by a second or two, which this spreads thin
+SCALES = {
+    "tissue_nuclei": "nuclei",
+    "retina_vessels": "a retinal photograph",
+    "busi_ultrasound": "an ultrasound picture",
+}
+SHOTS, MOSAIC = 5, 10  # supports for those, and images of nuclei along the side of a slide
 
 Timings = Iterator[tuple[str, float]]  # what was timed, and its seconds
 
@@ -112,6 +119,33 @@ class Bench:
         for name, segmenter in (("20 supports", few), (f"{network.prototype.sums.images:,.0f} supports", many)):
             yield f"a query with {name}", median_seconds(partial(segmenter, self.pictures[0]), 21, 2)
 
+    def scales(self) -> Timings:
+        for name, title in SCALES.items():
+            pairs = self._pairs(name)
+            segmenter = Segmenter(pairs[:SHOTS], device="cpu")
+            queries = [image for image, _ in pairs[SHOTS : SHOTS + 7]]
+            _, height, width = np.median([read_geometry(image).shape for image in queries], axis=0)
+            what = f"{title}, {width:.0f} x {height:.0f} px, viewed {segmenter.pipeline.network.prototype.scale}"
+            segmenter(queries[0])
+            yield what, statistics.median(median_seconds(partial(segmenter, image), 1, 0) for image in queries)
+
+    def slide(self) -> Timings:
+        pairs, support, file = self._pairs("tissue_nuclei"), self._new(), self._new() / "slide.png"
+        for part, files in zip(("images", "masks"), zip(*pairs[:SHOTS], strict=True), strict=True):
+            (support / part).mkdir()
+            for each in files:
+                shutil.copy(each, support / part)
+        parts = cycle(read_image(image).pixels[0] for image, _ in pairs[SHOTS:])
+        pixels = np.vstack([np.hstack(list(islice(parts, MOSAIC))) for _ in range(MOSAIC)])
+        Image.fromarray(pixels).save(file, compress_level=1)
+        run_command(
+            "segment", pairs[-1][0], "--support", support, "--output", self._new(), "--device", "cpu"
+        )  # compiles
+        cost = run_command("segment", file, "--support", support, "--output", self._new(), "--device", "cpu")
+        what = f"`monai-fss segment`, a {len(pixels):,} px PNG of nuclei, from {SHOTS} supports"
+        self.peaks[what] = cost.peak_gb
+        yield what, cost.seconds
+
     def peers(self) -> Timings:
         paper = PaperSegNet(PyramidEncoder("resnet50.tv_in1k")).eval()
         query = torch.from_numpy(read_image(self.pictures[0], 400).pixels).permute(0, 3, 1, 2)
@@ -145,7 +179,7 @@ class Bench:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
 
-GROUPS = ("folder", "single", "processes", "start", "large", "volumes", "supports", "peers")
+GROUPS = ("folder", "single", "processes", "start", "large", "volumes", "supports", "scales", "slide", "peers")
 
 
 def main() -> None:

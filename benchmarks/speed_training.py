@@ -13,9 +13,9 @@ from benchmarks.common import argument_parser, print_table, yardstick
 from monai_fss.inference.bundle import bundle_root, load_network
 from monai_fss.support.finetune import finetune
 from monai_fss.support.support_set import load_support
-from monai_fss.training import shortcut
+from monai_fss.training import distillation
 
-IMAGES, CLASSES, STEPS, SUPPORTS = 64, 8, 40, 12
+IMAGES, CLASSES, STEPS, BATCH, SUPPORTS = 64, 16, 40, 16, 12
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -30,7 +30,8 @@ def training(data: Path, scratch: Path) -> Iterator[tuple[str, float]]:
     for file in sorted((data / "isic2017/train/images").iterdir())[:IMAGES]:
         (images / file.name).symlink_to(file.resolve())
     keys = {"dataset_dir": str(images), "output_dir": str(scratch / "run"), "device": "cpu"}
-    workflow = ConfigWorkflow(str(bundle_root() / "configs/train.json"), epochs=1, classes=CLASSES, steps=STEPS, **keys)
+    sizes = {"epochs": 1, "classes": CLASSES, "steps": STEPS, "batch_size": BATCH}
+    workflow = ConfigWorkflow(str(bundle_root() / "configs/train.json"), **sizes, **keys)
     workflow.initialize()
     part = workflow.parser.get_parsed_content
     encoder = part("network_def").encoder
@@ -43,15 +44,15 @@ def training(data: Path, scratch: Path) -> Iterator[tuple[str, float]]:
     trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: ends.append(time.perf_counter()))
     trainer.run()
     yield "an epoch's episodes, for each invented class", (ends[1] - ends[0]) / CLASSES
-    yield "a step of the decoder, 16 examples", (ends[-1] - ends[1]) / (STEPS - 1)
+    yield f"a step of the decoder, {BATCH} examples", (ends[-1] - ends[1]) / (STEPS - 1)
 
     def teach(steps: int) -> float:
-        with patch.object(shortcut, "FEWEST_PICTURES", IMAGES):
-            return seconds(lambda: shortcut.teach_shortcut(encoder, lesions, part("prototype"), 1, steps, 0))
+        with patch.object(distillation, "FEWEST_PICTURES", IMAGES):
+            return seconds(lambda: distillation.distil_head(encoder, lesions, part("prototype"), 1, steps, 0))
 
     asking = teach(1)
-    yield "the shortcut's examples, for each", asking / IMAGES
-    yield "a step of the shortcut, 8 examples", (teach(1 + 5 * STEPS) - asking) / (5 * STEPS)
+    yield "the distilled head's examples, for each", asking / IMAGES
+    yield "a step of the distilled head, 8 examples", (teach(1 + 5 * STEPS) - asking) / (5 * STEPS)
 
 
 def tuning(data: Path) -> tuple[str, float]:

@@ -1,8 +1,10 @@
 """The benchmarks run as the manual says, and their figures are what the product gives."""
 
 import argparse
+import ast
 import copy
 import importlib
+import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -13,6 +15,7 @@ import torch
 
 from benchmarks import baselines, dermoscopy
 from benchmarks.few_shot_runner import RememberingEncoder, Runner
+from benchmarks.few_shot_scale import shrink
 from benchmarks.paper_cache import cache_frozen_steps
 from monai_fss import Segmenter
 from monai_fss.transforms.loading import load_scan, to_tensor
@@ -48,6 +51,23 @@ def test_a_documented_command_is_accepted(name, options, monkeypatch):
 def test_the_manual_names_every_benchmark():
     scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if "parse_args()" in file.read_text()}
     assert scripts == {name for name, _ in DOCUMENTED}
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda file: file.stem)
+def test_what_a_benchmark_imports_from_the_project_exists(file):
+    """It holds without the benchmarks extra too."""
+    nodes = [node for node in ast.parse(file.read_text()).body if isinstance(node, ast.ImportFrom)]
+    for name in (f"{node.module}.{alias.name}" for node in nodes for alias in node.names):
+        if re.match(r"monai_fss|benchmarks\.(?!label_server)", name):  # that one needs MONAI Label
+            assert pkgutil.resolve_name(name) is not None
+
+
+def test_a_shrunk_mask_lies_on_its_shrunk_object():
+    mask = np.zeros((90, 120), np.uint8)
+    mask[12:42, 60:111] = 255
+    pixels, truth = shrink(np.dstack([mask] * 3), mask, "a")
+    assert (truth.shape, np.count_nonzero(truth)) == (mask.shape, 10 * 17)
+    assert np.array_equal(pixels[..., 0] > 127, truth > 0)
 
 
 def test_the_dermoscopy_table_has_each_methods_own_score(samples, tmp_path):
