@@ -189,7 +189,7 @@ def _decode_in_place(image: Image.Image) -> np.ndarray | None:
     """Lend Pillow the memory for its four bytes a pixel, and close those up to three. None if it takes its own."""
     width, height = image.size
     memory = np.zeros(height * width * 4, np.uint8)
-    image.im = lent = Image.frombuffer("RGBX", image.size, memory.data, "raw", "RGBX", 0, 1).im
+    image.im = lent = Image.frombuffer("RGBX", image.size, memory, "raw", "RGBX", 0, 1).im
     image.load()
     if image.im is not lent:
         return None
