@@ -1,11 +1,13 @@
 # Each target installs what it needs into .venv.
 PYTHON ?= python$(shell cat .python-version)
+# slicer-core has no wheel for that one, so the tests run it in an older Python, such as Debian's.
+SLICER_PYTHON ?= /usr/bin/python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --no-warn-conflicts --constraint constraints.txt
 # Prints the lines of a list in pyproject.toml's [project] table.
 LIST = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']$(1), sep='\n')"
 
-.PHONY: demo test lint label-install
+.PHONY: demo test lint label-install slicer-install
 
 # make demo [IMAGES=folder] [OUT=folder]
 demo: .venv/core.done
@@ -24,6 +26,10 @@ lint: .venv/dev.done
 	$(BIN)/mypy
 
 label-install: .venv/label.done
+
+slicer-install:
+	$(SLICER_PYTHON) -m venv .venv/slicer
+	.venv/slicer/bin/python -m pip install slicer-core==5.13.31053.0 simpleitk || { rm -r .venv/slicer; false; }
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

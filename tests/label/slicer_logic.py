@@ -1,14 +1,18 @@
-"""What the MONAI Label extension does in 3D Slicer, done with Slicer's own logic and no window."""
+"""What the MONAI Label extension does in 3D Slicer, done with Slicer's own logic and no window.
+
+A script for the older Python that slicer-core has wheels for. Tests reach it through `remote_slicer`.
+"""
+
+import os
+import pickle
+import sys
+from contextlib import suppress
 
 import numpy as np
-import pytest
 import SimpleITK
-
-slicer = pytest.importorskip("slicer")
-vtk = pytest.importorskip("vtk")
-numpy_support = pytest.importorskip("vtk.util.numpy_support")
-
-REQUEST = {"result_extension": ".nrrd", "result_dtype": "uint8"}
+import slicer
+import vtk
+from vtk.util import numpy_support
 
 
 class Slicer:
@@ -29,12 +33,10 @@ class Slicer:
         for label in labels:
             self.segmentation.GetSegmentation().AddEmptySegment(label, label)
 
-    @property
     def values(self):
         """The volume, indexed (i, j, k)."""
         return _array(self.volume)
 
-    @property
     def mask(self):
         """The segments, as 1, 2, ..., indexed (i, j, k)."""
         return _array(self._labelmap())
@@ -68,6 +70,13 @@ class Slicer:
         segments = [{"name": name, "idx": place} for place, name in enumerate(self.labels, 1)]
         return _save(node, path), "", {"label_info": segments}
 
+    def save_segmentation(self, path, is_cropped):
+        storage = self.segmentation.CreateDefaultStorageNode()
+        storage.SetCropToMinimumExtent(is_cropped)
+        storage.SetFileName(str(path))
+        assert storage.WriteData(self.segmentation)
+        return path
+
     def _labelmap(self):
         node = self.scene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode")
         self.logic["Segmentations"].ExportSegmentsToLabelmapNode(
@@ -94,3 +103,15 @@ def _save(node, path):
     storage.SetFileName(str(path))
     assert storage.WriteData(node)
     return str(path)
+
+
+if __name__ == "__main__":
+    answers, scenes = os.fdopen(os.dup(1), "wb"), []
+    os.dup2(2, 1)  # VTK prints its warnings
+    with suppress(EOFError):
+        while True:
+            number, method, arguments = pickle.load(sys.stdin.buffer)
+            if number is None:
+                scenes.append(Slicer(*arguments))
+            pickle.dump(len(scenes) - 1 if number is None else getattr(scenes[number], method)(*arguments), answers)
+            answers.flush()

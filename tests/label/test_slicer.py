@@ -17,9 +17,11 @@ from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_prompts
 from monai_fss.label.outgoing import write_nrrd
 from tests.label import scenes
+from tests.label.remote_slicer import REQUEST, Slicer, needs_slicer
 from tests.label.scenes import ball, itk_array, scene
-from tests.label.slicer_logic import REQUEST, Slicer
 from tests.masks import dice, picture
+
+pytestmark = needs_slicer
 
 LABELS = ["disc", "square"]
 VALUES, TRUTH = (array.T for array in ball())

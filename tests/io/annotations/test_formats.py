@@ -20,6 +20,7 @@ from monai_fss.io.masks.reading import read_named_mask
 from tests.io.annotations import writers
 from tests.io.annotations.writers import CT, label_map, outline, region, volume
 from tests.io.builders import SAGITTAL, exif, photograph, save, save_series
+from tests.label.remote_slicer import Slicer, needs_slicer
 
 LIVER, TUMOUR = region("liver"), region("tumour")
 BOTH = label_map({"liver": 1, "tumour": 2})
@@ -199,18 +200,14 @@ def test_a_seg_that_dcmqi_numbered_afresh_keeps_its_labels(tmp_path):
         read_mask(tmp_path / "fixed.dcm", geometry, {1: "liver", 2: "cyst"})
 
 
+@needs_slicer
 @pytest.mark.parametrize("is_cropped", [False, True])
 def test_segmentations_that_slicer_saved(tmp_path, is_cropped):
-    logic = pytest.importorskip("tests.label.slicer_logic")  # Slicer's library has no wheel for some machines.
     image = volume(tmp_path / "ct.nii.gz")
-    scene, geometry = logic.Slicer(image, ["Lèvre", "tumour", "background"]), read_geometry(image)
-    storage = scene.segmentation.CreateDefaultStorageNode()
-    storage.SetCropToMinimumExtent(is_cropped)
+    scene, geometry = Slicer(image, ["Lèvre", "tumour", "background"]), read_geometry(image)
 
     def saved(name):
-        storage.SetFileName(str(tmp_path / name))
-        assert storage.WriteData(scene.segmentation)
-        return tmp_path / name
+        return scene.save_segmentation(tmp_path / name, is_cropped)
 
     empty, _ = read_named_mask(saved("empty.seg.nrrd"), geometry)
     assert (empty.shape, empty.any()) == (CT.shape, False)
