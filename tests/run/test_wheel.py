@@ -22,6 +22,8 @@ def lend_requirements(wheel, packages):
             requirement = Requirement(line)
             if line in seen or (requirement.marker and not requirement.marker.evaluate({"extra": extra})):
                 continue
+            if requirement.name == "pyjpegls":  # the Makefile leaves it out
+                continue
             seen.add(line)
             needed = distribution(requirement.name)
             waiting += [(needed, each) for each in ("", *requirement.extras)]
