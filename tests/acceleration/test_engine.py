@@ -16,10 +16,13 @@ from monai_fss.acceleration import accelerate
 from monai_fss.acceleration.approximations import PolynomialGELU
 from monai_fss.acceleration.engine import engine_serves, run_compiled
 from monai_fss.acceleration.int8 import GELU_FLOOR, Int8Linear
+from monai_fss.networks import FewShotDecoder
 from monai_fss.networks.distilled import DISTILLED_LEVELS
+from monai_fss.networks.earlier.decoder import EarlierDecoder
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.head import head
 from monai_fss.networks.prototype import Prototype
+from tests.decoders import last_layer, seeded
 
 pytestmark = pytest.mark.skipif(not engine_serves(torch.zeros(1)), reason="the fast path needs AVX2")
 
@@ -68,7 +71,8 @@ def test_threads_may_share_an_encoder(images):
     torch.testing.assert_close(torch.cat(deepest), encoder(images)[3])
 
 
-def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network, images):
+@pytest.mark.parametrize("generation", [FewShotDecoder, EarlierDecoder])
+def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network, images, generation):
     network = copy.deepcopy(network)
     levels = network.encoder(images)
 
@@ -77,9 +81,10 @@ def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network,
             prediction = network.predict(images)
             expected = head(levels[:count], images, network.prototype, network.decoder, distilled)
             torch.testing.assert_close(tuple(prediction), expected, atol=2e-3, rtol=1e-3)
-        return prediction.logits
+        return prediction.outline
 
     seen = [check(DISTILLED_LEVELS, network.distilled)]
+    network.decoder = seeded(generation)
     network.prototype = Prototype.from_sums(network.prototype.sums * 0.02)
     for network.prototype.built_in_share in (0.3, 0.9):
         check(distilled=network.distilled)
@@ -87,7 +92,7 @@ def test_compiled_head_follows_torch_through_new_prototypes_and_weights(network,
         network.prototype = Prototype.from_sums(network.summarise(images[:1], masks, augment=False))
         seen.append(check())
     assert seen[-1].shape[1] == 2 and not torch.allclose(seen[1], seen[2])
-    network.decoder.head.bias.data += 1  # through .data, which no version counter sees
+    last_layer(network.decoder).bias.data += 1  # through .data, which no version counter sees
     assert not torch.allclose(check(), seen[-1])
 
 
@@ -95,7 +100,10 @@ def test_gradients_reach_the_decoder(network, images):
     assert network(images[:1]).requires_grad
 
 
-def test_scripting_gives_the_fp32_network_for_any_batch_and_size(network, images):
+@pytest.mark.parametrize(("generation", "tile"), [(None, 0.0), (FewShotDecoder, 200.0)], ids=["shipped", "tiled"])
+def test_scripting_gives_the_fp32_network_for_any_batch_and_size(network, images, generation, tile):
+    network = copy.deepcopy(network)
+    network.decoder, network.prototype.tile = seeded(generation) if generation else network.decoder, tile
     exact = copy.deepcopy(network)
     exact.encoder.fast = False
     with torch.no_grad():

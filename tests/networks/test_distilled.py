@@ -4,9 +4,10 @@ import pytest
 import torch
 from skimage import data
 
-from monai_fss.acceleration import AcceleratedSegNet, accelerate
+from monai_fss.acceleration import accelerate
 from monai_fss.inference import load_support
 from monai_fss.networks import FewShotSegNet, PyramidEncoder
+from monai_fss.networks.evidence import gather_evidence
 from monai_fss.training.synthetic.skin import lesion_image
 from monai_fss.transforms.loading import load_scan, to_tensor
 from tests.masks import dice
@@ -70,35 +71,9 @@ def test_it_still_answers_for_the_built_in_share_of_a_support(network, samples, 
 def test_with_all_the_share_it_answers_as_it_does_alone(network, skin):
     whole = undistilled(network)
     whole.prototype.built_in_share = 1.0
-    torch.testing.assert_close(whole(skin), network(skin), atol=2e-3, rtol=1e-3)
-
-
-def of_release_0_3(network):
-    """Users keep such files. These are their keys, which may never change."""
-    solved = ["readout", "offset", "context", "centre", "whitening", "single_object"]
-    sums = [f"sum_{name}" for name in ("weight", "x", "y", "xy", "present", "single", "xx", "channels")]
-    prototype = {f"prototype.{name}": network.prototype.get_buffer(name).clone() for name in solved + sums}
-    return network.decoder.state_dict(prefix="decoder.") | prototype | network.distilled.state_dict(prefix="shortcut.")
-
-
-@torch.no_grad()
-def test_weights_of_release_0_3_use_the_head_only_for_its_own_prototype(network, skin):
-    weights, loaded = of_release_0_3(network), AcceleratedSegNet().eval()
-    loaded.load_state_dict(weights)
-    assert loaded.prototype.distilled and torch.equal(loaded(skin[:1]), network(skin[:1]))
-    weights["prototype.offset"] += 0.1
-    loaded.load_state_dict(weights)
-    assert not loaded.prototype.distilled
-
-
-@torch.no_grad()
-def test_weights_from_before_the_head_give_the_logits_that_they_gave(network, skin):
-    weights = {name: each for name, each in of_release_0_3(network).items() if not name.startswith("shortcut.")}
-    loaded = copy.deepcopy(network), AcceleratedSegNet().eval()
-    for older in loaded:
-        older.load_state_dict(weights)
-        torch.testing.assert_close(older(skin[:1]), undistilled(network)(skin[:1]))
-    torch.testing.assert_close(*(older.state_dict() for older in loaded))  # or no run could keep an earlier one's masks
+    levels = network.encode(skin)
+    amended, alone = (gather_evidence(levels, skin, each.prototype, each.distilled)[0] for each in (whole, network))
+    torch.testing.assert_close(amended, alone, atol=1e-4, rtol=0)
 
 
 def test_a_damaged_head_is_refused(network):

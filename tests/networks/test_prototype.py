@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from monai_fss.networks import Prototype, SupportSums
-from monai_fss.networks.prototype import LEVEL_PENALTY, MAIN_PENALTY
+from monai_fss.networks.readouts import LEVEL_PENALTY, MAIN_PENALTY, solve_readouts
 from monai_fss.networks.sums import hypercolumns
 
 CHANNELS, GRID = (3, 4, 5, 6), 4
@@ -39,6 +39,27 @@ def test_responses_are_ridge_regressions_on_the_supports_tokens(seed, count):
     expected = [ridge_fit(np.hstack(tokens), cell, MAIN_PENALTY / count**0.5) for cell in cells]
     expected += [ridge_fit(level, np.mean(cells, 0), LEVEL_PENALTY / count**0.5) for level in tokens]
     np.testing.assert_allclose(responses[:, :8].transpose(0, 1).flatten(1), expected, atol=2e-3)
+
+
+def test_many_sets_are_solved_at_once_and_each_says_how_well_it_fits():
+    sets = [supports(seed, count) for seed, count in enumerate((1, 4, 30))]
+    sums = [summed(*each) for each in sets]
+    means = (
+        torch.stack([getattr(each, name) / each.weight for each in sums]) for name in ("x", "xx", "y", "xy", "present")
+    )
+    solved = solve_readouts(*means, torch.tensor([1, 4, 30]), CHANNELS)
+    for (levels, masks), weights, offsets, context in zip(sets, *solved, strict=True):
+        tokens, count = hypercolumns(levels).flatten(0, 1).double().numpy(), len(masks)
+        cells = np.array(
+            [2 * masks[:, 1, row::2, column::2].flatten().numpy() - 1 for row in (0, 1) for column in (0, 1)]
+        )
+        fitted = np.array([ridge_fit(tokens, cell, MAIN_PENALTY / count**0.5) for cell in cells])
+        np.testing.assert_allclose(weights[1, :4].numpy() @ tokens.T + offsets[1, :4, None].numpy(), fitted, atol=2e-3)
+        explained = np.mean([np.cov(*pair, ddof=0)[0, 1] for pair in zip(fitted, cells, strict=True)]) / cells.var()
+        np.testing.assert_allclose(context[1] ** 2, [1 / min(count, 20), masks[:, 1].mean(), 0, explained], atol=2e-3)
+        for row, side in ((8, cells.mean(0) + 1), (12, 1 - cells.mean(0))):
+            mean = side @ tokens[:, : CHANNELS[0]]
+            np.testing.assert_allclose(weights[1, row, : CHANNELS[0]], mean / np.linalg.norm(mean), atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(4))

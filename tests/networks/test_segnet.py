@@ -14,6 +14,7 @@ from scipy import ndimage
 from monai_fss import InputError, Segmenter
 from monai_fss.networks import PyramidEncoder
 from monai_fss.training.synthetic.skin import lesion_image
+from tests.decoders import last_layer
 from tests.masks import dice, picture
 
 
@@ -55,7 +56,7 @@ def test_monais_loss_trains_the_decoder_on_a_meta_tensor(network):
     logits = network(MetaTensor(image, affine=2 * torch.eye(4), meta={"name": "a"}))
     assert logits.meta["name"] == "a" and logits.affine[0, 0] == 2
     DiceCELoss(sigmoid=True)(logits, truth.float()).backward()
-    assert network.decoder.head.weight.grad.any()
+    assert last_layer(network.decoder).weight.grad.any()
 
 
 @torch.no_grad()

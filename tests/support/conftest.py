@@ -4,29 +4,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional as F
 
 from monai_fss.io.images.reading import scan_from_array
-from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet
-
-
-class ColourEncoder(nn.Module):
-    """Eight features of each patch's colour: enough to tell flat shapes apart, and instant."""
-
-    channels = (8,) * 4
-    backbone = fingerprint = "colour"
-    fast = False
-
-    def __init__(self):
-        super().__init__()
-        self.encoded = 0
-
-    def forward(self, images, levels=4):
-        self.encoded += len(images)
-        colour = F.adaptive_avg_pool2d(unit_rgb(images), 16)
-        mix = torch.randn(4, 8, 3, 1, 1, generator=torch.Generator().manual_seed(0)).to(images.device)
-        return [(2 * F.conv2d(colour, weights) + 1).cos() for weights in mix]
+from tests.encoders import ColourEncoder
 
 
 @pytest.fixture
@@ -36,7 +17,11 @@ def toy():
     def make():
         torch.manual_seed(0)
         network = FewShotSegNet(ColourEncoder()).eval()
-        nn.init.zeros_(network.decoder.head.bias)
+        nn.init.zeros_(network.decoder.head[-1].bias)
+        for draft in network.decoder.drafts:
+            nn.init.zeros_(draft.bias)
+        nn.init.zeros_(network.decoder.presence[-1].weight)
+        nn.init.constant_(network.decoder.presence[-1].bias, 10)
         return network
 
     return make

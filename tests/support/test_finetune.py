@@ -5,6 +5,7 @@ import torch
 from scipy import ndimage
 
 from monai_fss import Segmenter
+from monai_fss.networks.earlier.decoder import EarlierDecoder
 from monai_fss.support import finetune as tuning
 from monai_fss.support.support_set import SupportSet, load_support
 from tests.masks import dice
@@ -28,10 +29,10 @@ def test_a_decoder_that_wins_is_used_and_saved(toy, support, tmp_path, monkeypat
     shipped, fingerprint = support.network.decoder, support.fingerprint
     result = tuning.finetune(support, steps=30)
     assert result.kept and result.after > result.before and result.left_out == 2
-    assert support.fingerprint != fingerprint and not shipped.head.weight.any()
+    assert support.fingerprint != fingerprint and not shipped.head[-1].weight.any()
     support.save(tmp_path / "p.fss")
     loaded = load_support(toy(), tmp_path / "p.fss").network.decoder
-    assert loaded.head.weight.any() and torch.equal(loaded.head.weight, support.network.decoder.head.weight)
+    assert loaded.head[-1].weight.any() and torch.equal(loaded.head[-1].weight, support.network.decoder.head[-1].weight)
 
 
 def test_a_decoder_that_loses_is_dropped(support, monkeypatch):
@@ -41,10 +42,12 @@ def test_a_decoder_that_loses_is_dropped(support, monkeypatch):
     assert support.network.decoder is shipped
 
 
-def test_it_judges_the_masks_that_users_get(toy, shapes):
-    """The bare decoder finds nothing here. Users still get the disc, since a clear response answers for it."""
+@pytest.mark.parametrize("is_earlier", [False, True])
+def test_it_judges_the_masks_that_users_get(toy, shapes, is_earlier):
     network, cases = toy(), [shapes(seed)[:2] for seed in range(6)]
-    torch.nn.init.constant_(network.decoder.head.bias, -50)
+    if is_earlier:  # its layers find nothing here, and users still get the disc, since a clear response answers for it
+        network.decoder = EarlierDecoder((4, 4, 4, 4)).eval()
+        torch.nn.init.constant_(network.decoder.head.bias, -50)
     segmenter = Segmenter(cases, network=network)
     users = sum(dice(segmenter(scan).mask, disc) for scan, disc in cases) / 6
     assert users > 0.85 and tuning.finetune(segmenter.support, steps=3).before == pytest.approx(users, abs=0.05)

@@ -9,9 +9,13 @@ from safetensors.torch import save_file
 
 from monai_fss import Segmenter
 from monai_fss.errors import InputError
+from monai_fss.io.images.reading import scan_from_array
+from monai_fss.networks.scale import Scale
 from monai_fss.support.fit import fit
-from monai_fss.support.prototype_file import PROTOTYPE, SavedPrototype, read_tensors
+from monai_fss.support.prototype_file import PROTOTYPE, VERSION, SavedPrototype, read_tensors
 from monai_fss.support.support_set import SupportSet, load_support
+from tests.earlier import assert_logits_of_release_0_3, scene
+from tests.masks import dice
 
 
 @pytest.fixture
@@ -105,7 +109,7 @@ def header(**fields):
         (lambda path: torch.save(Trap(path.with_name("ran")), path), "is not a"),
         (lambda path: save_file({"x": torch.ones(1)}, path), "is not a"),
         (lambda path: save_file({"x": torch.ones(1)}, path, header(version=1)), "damaged"),
-        (lambda path: save_file({"x": torch.ones(1)}, path, header(version=4)), "later release"),
+        (lambda path: save_file({"x": torch.ones(1)}, path, header(version=VERSION + 1)), "later release"),
         (lambda path: path.write_bytes(path.read_bytes().replace(b"colour", b"shapes")), "damaged"),
         (lambda path: replace(SavedPrototype.read(path), backbone="shapes").write(path), "encoder shapes"),
     ],
@@ -137,6 +141,61 @@ def test_version_2_opens_unless_no_images_could_have_its_sums(saved, damaged):
     save_file(tensors, path, header(**fields | {"version": 2}))
     with pytest.raises(InputError, match="damaged"):
         SavedPrototype.read(path)
+
+
+@torch.no_grad()
+def test_a_file_of_release_0_3_brings_its_fine_tuned_decoder_and_gives_the_logits_that_it_gave(toy):
+    support = load_support(toy(), Path(__file__).with_name("prototype_version_2.fss"))
+    assert list(support.labels.values()) == ["spot", "top"]
+    assert_logits_of_release_0_3(support.network(scene().flip(3)), "prototype")
+
+
+@torch.no_grad()
+def test_version_3_opens_and_works_without_pixel_sums_until_a_support_brings_some(toy):
+    """Release 0.4.0 wrote it, from the sums in the file of version 2."""
+    path, spot = Path(__file__).with_name("prototype_version_3.fss"), scene()[:, :1] < 100
+    support = load_support(toy(), path)
+    earlier = SavedPrototype.read(path.with_name("prototype_version_2.fss"))
+    torch.testing.assert_close(support.sums().to_tensors(), earlier.sums.to_tensors())
+    assert not support.network.prototype.pixel_readout.any() and support.network.prototype.scale == Scale()
+    assert dice(support.network(scene())[:, :1] > 0, spot) > 0.85
+    support.add(
+        "b",
+        scan_from_array(scene()[0].permute(1, 2, 0).numpy()),
+        next(iter(support.labels)) * spot[0, 0].byte().numpy(),
+    )
+    support.apply()
+    assert support.network.prototype.pixel_readout.any()
+
+
+def test_pixel_sums_are_kept_only_for_the_weights_that_made_them(toy, saved):
+    support, path = saved
+    same, other = toy(), toy()
+    next(other.decoder.pixels.parameters()).data += 0.1
+    for network in (same, other):
+        load_support(network, path)
+    assert same.prototype.pixel_readout.any() and not other.prototype.pixel_readout.any()
+    torch.testing.assert_close(same.prototype.pixel_readout, support.network.prototype.pixel_readout)
+    assert torch.equal(same.prototype.readout, other.prototype.readout)
+
+
+def test_the_scale_follows_the_supports_and_is_saved(toy, shapes, tmp_path):
+    dots = (np.indices((600, 600)) % 50 < 10).all(0).astype(np.uint8)
+    support = SupportSet(toy())
+    support.add("dots", scan_from_array(200 * dots), dots)
+    support.save(tmp_path / "p.fss")
+    scale = support.network.prototype.scale
+    assert scale.tile and load_support(toy(), tmp_path / "p.fss").network.prototype.scale == scale
+    (from_checkpoint := toy()).load_state_dict(support.network.state_dict())
+    assert from_checkpoint.prototype.scale == scale
+    for seed in (0, 1):
+        support.add(str(seed), *shapes(seed)[:2])
+    support.apply()
+    assert not support.network.prototype.tile
+    for seed in (0, 1):
+        support.remove(str(seed))
+    support.apply()
+    assert support.network.prototype.scale == scale
 
 
 def test_version_1_opens(shipped, tmp_path):

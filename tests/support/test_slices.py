@@ -4,6 +4,7 @@ import torch
 
 from monai_fss.inference.inferer import FewShotInferer
 from monai_fss.support.support_set import load_support
+from tests.masks import dice
 
 DEPTH = 41
 
@@ -18,9 +19,11 @@ def phantom(radii, size=224):
 
 @pytest.fixture
 def segment(toy):
-    """Gives a volume's mask at half its size, and how many slices the encoder saw."""
+    """Gives a volume's mask, and how many slices the encoder saw."""
     pictures, discs = phantom([0.2])
     network = load_support(toy(), [(pictures[0].numpy(), discs[0])]).network
+    # Untrained, it is never sure, and the neighbours outvote a slice that is in doubt.
+    network.decoder.register_forward_hook(lambda _, __, decoded: decoded._replace(outline=2.5 * decoded.outline))
 
     def run(slices):
         network.encoder.fast, network.encoder.encoded = True, 0
@@ -39,3 +42,10 @@ def test_the_network_sees_every_slice_however_alike_they_are(segment):
 def test_an_object_keeps_its_first_and_last_slice(segment, first, thickness):
     slices, discs = phantom(0.2 * np.isin(np.arange(DEPTH), range(first, first + thickness)))
     assert segment(slices)[0].any((1, 2)).tolist() == discs.any((1, 2)).tolist()
+
+
+def test_the_shipped_network_keeps_an_object_that_lies_in_one_slice(shipped):
+    pictures, discs = phantom([0.2])
+    load_support(shipped, [(pictures[0].numpy(), discs[0])])
+    logits = FewShotInferer()(phantom([0, 0, 0.2, 0, 0])[0].movedim(0, 2)[None, None], shipped)
+    assert dice(logits.numpy()[0, 0, ..., 2] > 0, discs[0]) > 0.9

@@ -140,7 +140,7 @@ def test_a_labelled_volume_teaches_another_through_a_saved_prototype(toy, tmp_pa
     assert float(network.prototype.volume_shape.mean()) == pytest.approx(labelled.mean(), rel=0.05)
     scan = read_image(tmp_path / "b.nii.gz", 224)
     logits = FewShotInferer(full_size=False)(to_tensor(scan)[None], network)
-    assert logits.shape == (1, 1, 112, 112, 14) and logits.meta["likeness"].shape == (1,)
+    assert logits.shape == (1, 1, 224, 224, 14) and logits.meta["likeness"].shape == (1,)
     assert network.encoder.encoded == 14
     mask = restore_mask(logits[0].as_tensor(), scan.geometry.shape)
     assert dice(scan.geometry.to_source(mask), expected) > 0.85

@@ -4,18 +4,21 @@ import torch
 
 from monai_fss.networks import Prototype, SupportSums
 from monai_fss.networks.evidence import gather_evidence
-from monai_fss.training.episodes import invented_classes
+from monai_fss.training import episodes
+from monai_fss.training.episodes import LABELS, QUERIES, RUN, VIEWS, Episodes, draw_episodes
 from monai_fss.training.evidence_pool import EvidencePool
 from monai_fss.training.lesion_masks import settle_outlines
+from monai_fss.training.lesions import Lesions
+from monai_fss.training.stream import families
 from monai_fss.training.synthetic.draws import Draws
 from monai_fss.training.synthetic.lesions import vary_lesions
 from monai_fss.training.synthetic.skin import lesion_image
 from monai_fss.training.synthetic.textures import texture_bank
+from tests.encoders import ColourEncoder
 from tests.masks import dice
+from tests.training.tiled_colours import tiled_colours
 
-
-def scenes(seed):
-    return invented_classes(Draws([2] * 24, 48, seed), texture_bank(8, 48, seed, "cpu"))
+CPU = torch.device("cpu")
 
 
 def drawn_lesions(count, size):
@@ -23,13 +26,29 @@ def drawn_lesions(count, size):
     return torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2), torch.from_numpy(np.stack(masks))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_scenes_are_repeatable_and_a_class_resembles_itself(seed):
-    images, masks = scenes(seed)
-    assert torch.equal(images, scenes(seed)[0]) and not torch.equal(images, scenes(seed + 1)[0])
-    assert images.min() >= 0 and images.max() <= 1 and masks.unique().tolist() == [0, 1]
-    first, second = masks[0::2], masks[1::2]
-    assert (first != second).float().mean() < 0.7 * (first != second.roll(1, 0)).float().mean()
+@pytest.fixture(scope="module")
+def kinds():
+    images, masks = drawn_lesions(3, 96)
+    return families(texture_bank(8, 64, 0, CPU), Lesions(images, masks[:, None], images, torch.zeros(3, 1)))
+
+
+@pytest.fixture
+def small(monkeypatch):
+    monkeypatch.setattr(episodes, "SCENE_SIZE", 64)
+    monkeypatch.setattr(episodes, "INPUT_SIZE", 56)
+
+
+@pytest.mark.parametrize("name", list(families(None, None)))
+def test_a_family_is_repeatable_and_its_objects_are_sometimes_absent(kinds, small, name):
+    drawn = draw_episodes(kinds[name], 12, 0, CPU)
+    first, again, other = (draw_episodes(kinds[name], 1, seed, CPU) for seed in (1, 1, 2))
+    assert all(map(torch.equal, first, again)) and not torch.equal(first.queries, other.queries)
+    shapes = [(VIEWS, 3), (VIEWS, LABELS), (QUERIES, 3), (QUERIES, LABELS)]
+    for maps, shape in zip(drawn[:4], shapes, strict=True):
+        assert maps.shape == (12, *shape, 56, 56) and maps.min() > -1e-5 and maps.max() < 1 + 1e-5
+    is_taught = drawn.support_masks.amax((1, 3, 4)) > 0.5
+    is_shown = drawn.masks.amax((3, 4)).mT[is_taught] > 0.5
+    assert is_taught.any(1).sum() > 8 and 0.3 < is_shown.float().mean() < 1
 
 
 def test_a_varied_lesions_mask_follows_its_pigment():
@@ -59,16 +78,28 @@ def test_a_loose_outline_settles_on_the_lesion_and_an_empty_one_is_not_trusted()
         )
 
 
+def test_training_solves_the_evidence_that_inference_gives():
+    drawn, encoder = tiled_colours(0), ColourEncoder()
+    pool = EvidencePool.solved(encoder, drawn, "pictures")
+    five = torch.full((LABELS,), 5)
+    sums = SupportSums.of_views(encoder(drawn.supports[0]), drawn.support_masks[0], five, five, 5)
+    evidence, _ = gather_evidence(encoder(drawn.queries[0]), drawn.queries[0], Prototype.from_sums(sums))
+    responses = pool.responses[0].flatten(1, 2).transpose(0, 1)
+    torch.testing.assert_close(responses.float(), evidence.responses, atol=5e-3, rtol=0)
+    torch.testing.assert_close(pool.affinity[0].flatten(0, 1).float(), evidence.affinity, atol=5e-3, rtol=0)
+    torch.testing.assert_close(pool.context[0], evidence.context[0, :, : pool.context.shape[2]], atol=5e-3, rtol=0)
+
+
 @pytest.mark.parametrize("turns", range(8))
-def test_turning_an_example_equals_turning_its_supports_and_query(turns):
-    torch.manual_seed(0)
-    levels, images = list(torch.randn(4, 3, 8, 4, 4)), torch.rand(3, 3, 56, 56)
-    masks = (torch.rand(3, 1, 56, 56) > 0.5).float()
+def test_turning_an_example_equals_turning_its_supports_and_queries(turns):
+    def example(drawn, orientation):
+        batch, masks = EvidencePool.solved(ColourEncoder(), drawn, "volumes").batch(
+            Draws([RUN] * 2, 112, 0), orientation
+        )
+        return batch._replace(prior=None), masks  # the prior's errors are drawn after the turn
 
-    def pool(turn):
-        turned, one = [turn(level) for level in levels], torch.ones(1)
-        prototype = Prototype.from_sums(SupportSums.of_views(turned, turn(masks), one, one, 1))
-        return EvidencePool.of(gather_evidence(turned, turn(images), prototype)[0], turn(masks), one.bool())
-
-    expected = pool(lambda maps: (maps.flip(-1) if turns >= 4 else maps).rot90(turns, (2, 3))).batch(torch.arange(3), 0)
-    torch.testing.assert_close(pool(lambda maps: maps).batch(torch.arange(3), turns), expected, atol=5e-3, rtol=0)
+    drawn = tiled_colours(0)
+    turned = Episodes(
+        *((maps.flip(-1) if turns >= 4 else maps).rot90(turns, (3, 4)) for maps in drawn[:4]), drawn.shots
+    )
+    torch.testing.assert_close(example(drawn, turns), example(turned, 0), atol=5e-3, rtol=0)

@@ -8,7 +8,7 @@ from monai_fss.training.muon import Muon, orthogonalised
 def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.logspace(-1, 0, shape[1])
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    values = left.T @ orthogonalised(matrix) @ right.T
+    values = left.T @ orthogonalised([matrix, torch.ones(50, 9)])[0] @ right.T
     torch.testing.assert_close(values, torch.eye(8), atol=0.35, rtol=0)
     torch.testing.assert_close(values, values.diag().diag(), atol=1e-3, rtol=0)
 

@@ -10,9 +10,12 @@ from monai_fss import Segmenter
 from monai_fss.errors import InputError, unwrapped_errors
 from monai_fss.inference.bundle import bundle_root
 from monai_fss.networks.weights import unnest
-from monai_fss.training import episodes, lesions, shortcut, stream
+from monai_fss.training import distillation, episodes, lesions, stream
+from monai_fss.training.stream import families
+from monai_fss.training.synthetic.skin import lesion_image
+from tests.decoders import last_layer
+from tests.earlier import FIRST_DECODER
 from tests.masks import dice, picture
-from tests.networks.test_decoder import FIRST_RELEASE
 from tests.pretend_gpu import pretend_gpu
 
 
@@ -20,12 +23,13 @@ from tests.pretend_gpu import pretend_gpu
 def workflow(samples, tmp_path, monkeypatch):
     for module, name, value in (
         (episodes, "SHOTS", (1,)),
-        (episodes, "QUERIES", 1),
-        (stream, "QUERIES", 1),
+        (episodes, "VIEWS", 4),
+        (episodes, "CLOSENESS", episodes.CLOSENESS[:4]),
+        (stream, "families", lambda *parts: {"lesions": families(*parts)["lesions"]}),
         (lesions, "BATCH", 6),
-        (shortcut, "AT_ONCE", 4),
-        (shortcut, "FEWEST_PICTURES", 3),
-        (stream, "GPU_CLASSES", 2),
+        (distillation, "AT_ONCE", 4),
+        (distillation, "FEWEST_PICTURES", 3),
+        (stream, "GPU_CLASSES", 1),
     ):
         monkeypatch.setattr(module, name, value)
     images = tmp_path / "images"
@@ -56,13 +60,13 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(workflow, tmp_pa
     trainer = broken.parser.get_parsed_content("train#trainer")
     trainer.add_event_handler(Events.ITERATION_COMPLETED(once=3), kill)
     with pytest.raises(KeyboardInterrupt):
-        trainer.run()
+        broken.run()
     with pytest.raises(InputError, match="2 epochs of 2 steps"), unwrapped_errors():
         workflow("broken", epochs=3).run()
     workflow("broken").run()
 
     whole = torch.load(tmp_path / "whole" / "model.pt")
-    assert whole["decoder.head.weight"].any()
+    assert whole["decoder.head.3.weight"].any()
     torch.testing.assert_close(torch.load(tmp_path / "broken" / "model.pt"), whole)
 
     with pytest.raises(InputError, match=r"model\.pt exists"):
@@ -73,7 +77,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(workflow, tmp_pa
 
 @pytest.mark.parametrize("enough", [True, False])
 def test_a_prototype_made_from_unlabelled_images_finds_lesions(workflow, samples, tmp_path, monkeypatch, enough):
-    monkeypatch.setattr(shortcut, "FEWEST_PICTURES", 3 if enough else 4)
+    monkeypatch.setattr(distillation, "FEWEST_PICTURES", 3 if enough else 4)
     workflow("made", run_id="make_prototype").run()
     segmenter = Segmenter()
     segmenter.pipeline.network.load_state_dict(torch.load(tmp_path / "made" / "model.pt"))
@@ -83,16 +87,18 @@ def test_a_prototype_made_from_unlabelled_images_finds_lesions(workflow, samples
 
 
 @pytest.mark.filterwarnings("ignore:.*CUDA is not available")
-def test_a_gpu_trains_weights_that_the_cpu_can_use(workflow, samples, tmp_path):
+def test_a_gpu_trains_weights_that_the_cpu_can_use(workflow, tmp_path):
     with pretend_gpu():
         workflow("there", device="cuda", epochs=1).run()
-    segmenter = Segmenter(checkpoint=tmp_path / "there" / "model.pt", fast=False)
-    assert segmenter.pipeline.network.decoder.head.weight.any()
-    assert dice(segmenter(samples / "a.png").mask, picture(samples / "a_mask.png")) > 0.7
+    network = Segmenter(checkpoint=tmp_path / "there" / "model.pt", fast=False).pipeline.network
+    assert last_layer(network.decoder).weight.any()
+    pixels, mask = lesion_image(20, (224, 224))
+    outline = network.predict(torch.from_numpy(pixels).permute(2, 0, 1)[None]).outline
+    assert dice(outline[0, 0].detach().numpy() > 0, mask) > 0.7  # two steps do not teach it whether a lesion is there
 
 
 def test_a_run_that_release_0_1_began_is_finished(workflow, tmp_path):
-    weights = load_file(FIRST_RELEASE)
+    weights = load_file(FIRST_DECODER)
     layers = [torch.nn.Parameter(torch.zeros(1)) for _ in range(3)]
     optimizer = torch.optim.AdamW(layers)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-9, total_steps=4, pct_start=0.02, cycle_momentum=False)
@@ -105,7 +111,6 @@ def test_a_run_that_release_0_1_began_is_finished(workflow, tmp_path):
     }
     (tmp_path / "old").mkdir()
     torch.save(checkpoint, tmp_path / "old" / "checkpoint.pt")
-    decoder = {"_target_": "monai_fss.networks.decoder.FewShotDecoder", "widths": [4, 4, 4, 4]}
-    workflow("old", **{"network_def#decoder": decoder}).run()
+    workflow("old").run()
     change = torch.load(tmp_path / "old" / "model.pt")["decoder.head.weight"] - weights["decoder.head.weight"]
     assert 0 < change.abs().max() < 0.02

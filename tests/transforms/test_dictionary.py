@@ -139,10 +139,10 @@ def test_monais_evaluator_runs_the_parts_on_images_of_two_sizes(network, samples
 
 @pytest.mark.parametrize("full_size", [False, True])
 def test_the_inferer_keeps_metadata_and_tells_the_post_processing_all_it_needs(network, segmenter, samples, full_size):
-    (batch,) = DataLoader(Dataset([{"image": samples / "a.png"}], LoadScand("image")))
+    (batch,) = DataLoader(Dataset([{"image": samples / "a.png"}], LoadScand("image", 300)))
     (item,) = decollate_batch({**batch, "pred": FewShotInferer(full_size=full_size)(batch["image"], network)})
     assert item["pred"].meta["filename_or_obj"] == str(samples / "a.png")
-    assert item["pred"].shape[1:] == ((224, 224) if full_size else (112, 112))
+    assert item["pred"].shape[1:] == ((300, 300) if full_size else (224, 224))
     truth = LoadImage(reader=ScanReader(), ensure_channel_first=True)(samples / "a_mask.png")
     np.testing.assert_allclose(centre(item["pred"].sigmoid()), centre(truth), atol=3)
     mask = Compose([CleanUpd("pred"), RestoreMaskd("pred")])(item)["pred"][0, ..., 0].T
