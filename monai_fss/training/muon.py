@@ -42,10 +42,10 @@ def _is_dense(weight: Tensor) -> bool:
 def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
     """Bring each matrix's singular values near 1, and keep its singular vectors.
 
-    Padded with zeros, they go as one batch: a GPU takes longer to start a small product than to do it.
+    On a GPU they go as one batch, padded with zeros: it takes longer to start a small product than to do it.
     """
-    if not matrices:
-        return []
+    if len(matrices) != 1 and not any(matrix.is_cuda for matrix in matrices):
+        return [orthogonalised([matrix])[0] for matrix in matrices]
     wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
     batch = wide[0].new_zeros(len(wide), *(max(matrix.shape[axis] for matrix in wide) for axis in (0, 1)))
     parts = [padded[: len(matrix), : matrix.shape[1]] for padded, matrix in zip(batch, wide, strict=True)]

@@ -1,6 +1,7 @@
 """What is trained, and by what loss."""
 
 import torch
+from ignite.engine import Engine, Events
 from monai.losses import DiceLoss
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,11 +17,21 @@ DRAFT_WEIGHT, PRESENCE_WEIGHT, QUALITY_WEIGHT, EMPTY_WEIGHT = 0.15, 0.3, 0.1, 0.
 
 
 class EpisodeLearner(nn.Module):
-    """The decoder with the pixels' regression inside the step, so that its features learn to suit that."""
+    """The decoder with the pixels' regression inside the step, so that its features learn to suit that.
 
-    def __init__(self, decoder: nn.Module) -> None:
+    Args:
+        pixels_every: they learn in one step of this many, since their gradient is nearly half of a step's work.
+    """
+
+    def __init__(self, decoder: nn.Module, pixels_every: int = 1) -> None:
         super().__init__()
-        self.decoder = decoder
+        self.decoder, self.pixels_every = decoder, pixels_every
+
+    def attach(self, engine: Engine) -> None:
+        """Follow the engine's steps."""
+        if isinstance(self.decoder, FewShotDecoder):
+            learns = self.decoder.pixels.requires_grad_
+            engine.on(Events.ITERATION_STARTED)(lambda: learns(engine.state.iteration % self.pixels_every == 0))
 
     def forward(self, batch: Batch) -> Decoded:
         device = batch.view.device.type
