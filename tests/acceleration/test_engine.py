@@ -109,7 +109,7 @@ def test_scripting_gives_the_fp32_network_for_any_batch_and_size(network, images
     with torch.no_grad():
         scripted = torch.jit.script(copy.deepcopy(network))
         for batch in (images[:2], images[:1, :, :150]):
-            torch.testing.assert_close(scripted(batch / 255), exact(batch), atol=1e-2, rtol=1e-3)
+            torch.testing.assert_close(scripted(batch / 255), exact(batch / 255), atol=1e-2, rtol=1e-3)
 
 
 @pytest.mark.parametrize("after_gelu", [False, True])

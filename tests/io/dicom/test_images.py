@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -32,15 +33,15 @@ needs_dcmtk = pytest.mark.skipif(not shutil.which("dcmcjpeg"), reason="DCMTK is 
 
 
 def second_opinion(path, scratch):
-    """The physical values of a file by DCMTK's JPEG decoder, ITK, or pydicom's own decoders."""
+    """The physical values of a file by DCMTK's JPEG decoders, ITK, or pydicom's own decoders."""
     content = pydicom.dcmread(path)
     syntax = content.file_meta.TransferSyntaxUID
     if syntax in uid.JPEGTransferSyntaxes and content.BitsAllocated > 8:
         if subprocess.run(["dcmdjpeg", path, scratch], capture_output=True).returncode:
             return second_opinion(PYDICOM_FILES / "JPGExtended.dcm", scratch)  # The same picture, with its scan mended.
         content = pydicom.dcmread(scratch)
-    elif syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1):
-        subprocess.run(["dcmdjpeg", path, scratch], check=True)
+    elif syntax in (uid.JPEGLossless, uid.JPEGLosslessSV1, *uid.JPEGLSTransferSyntaxes):
+        subprocess.run(["dcmdjpls" if syntax in uid.JPEGLSTransferSyntaxes else "dcmdjpeg", path, scratch], check=True)
         content = pydicom.dcmread(scratch)
     elif path.name == "GDCMJ2K_TextGBR.dcm":  # Pillow fails on it.
         return SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path))
@@ -154,8 +155,11 @@ def test_a_cine_keeps_its_frames_in_order(tmp_path):
 @pytest.mark.parametrize("syntax", [None, uid.RLELossless, uid.JPEGLSLossless, "jpeg"])
 def test_a_file_cut_anywhere_is_refused_and_stays_listed(tmp_path, syntax):
     content = jpeg_dataset(COLOUR) if syntax == "jpeg" else dataset(GREY)
-    if syntax not in (None, "jpeg"):
+    if syntax == uid.RLELossless:
         content.compress(syntax)
+    elif syntax == uid.JPEGLSLossless:  # pydicom's encoder needs pyjpegls
+        content.file_meta.TransferSyntaxUID = syntax
+        content.PixelData = encapsulate([imagecodecs.jpegls_encode(np.ascontiguousarray(GREY))])
     whole = save_dicom(tmp_path / "a.dcm", content).read_bytes()
     for length in (*range(0, 700, 13), len(whole) // 2, len(whole) - 20):
         (tmp_path / "a.dcm").write_bytes(whole[:length])
