@@ -23,6 +23,17 @@ def resize(maps: Tensor, size: list[int]) -> Tensor:
     return F.interpolate(maps, size=size, mode="bilinear", align_corners=False)
 
 
+def stretch(maps: Tensor, size: list[int]) -> Tensor:
+    """`resize` as two products, for a few channels of a fixed size. On a CPU that is several times quicker."""
+    if maps.is_cuda:  # where products may be in half precision
+        return resize(maps, size)
+    down, across = (
+        F.interpolate(torch.eye(int(before))[None], int(after), mode="linear")[0].to(maps.dtype)
+        for before, after in zip(maps.shape[2:], size, strict=True)
+    )
+    return down.T @ (maps @ across)
+
+
 class DilatedDepthwise(nn.Conv2d):
     """A dilated depth-wise convolution that keeps its input's size."""
 

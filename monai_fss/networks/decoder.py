@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize
+from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize, stretch
 from monai_fss.networks.evidence import Decoded, Evidence, standardise
 from monai_fss.networks.pixels import BASIS, FINE, PIXEL_CONTEXT, WIDE, PixelEncoder
 from monai_fss.networks.readouts import CONTEXT, READOUTS, RIDGES
@@ -78,9 +78,12 @@ class FewShotDecoder(nn.Module):
 
         features = self.pixels(evidence.view)
         grid, fine = list(evidence.responses.shape[3:]), list(features.fine.shape[2:])
-        readout = evidence.pixel_readout.flatten(1, 2)
-        by_pixels = readout[..., :BASIS] @ features.basis.flatten(2) + readout[..., BASIS:]
-        by_pixels = by_pixels.reshape(-1, MAIN, *fine).clamp(-3, 3)
+        if evidence.pixel_readout is None:
+            by_pixels = features.fine.new_zeros(batch * labels, MAIN, *fine)
+        else:
+            readout = evidence.pixel_readout.flatten(1, 2)
+            by_pixels = readout[..., :BASIS] @ features.basis.flatten(2) + readout[..., BASIS:]
+            by_pixels = by_pixels.reshape(-1, MAIN, *fine).clamp(-3, 3)
         pixel_mean = by_pixels.mean(1, keepdim=True)
         prior = (
             pixel_mean.new_zeros(batch * labels, PRIOR, *fine)
@@ -105,22 +108,22 @@ class FewShotDecoder(nn.Module):
         colours = torch.cat([3 * F.avg_pool2d(evidence.view, 2), self.colours(features.fine)], 1)
         colours = for_each_label(colours - colours.mean((2, 3), keepdim=True))
         small = list(features.coarse.shape[2:])
-        drafts = [2 * resize(main[:, :1], small) + resize(self.drafts[0](path), small)]
+        drafts = [2 * stretch(main[:, :1], small) + stretch(self.drafts[0](path), small)]
         for index, shared in enumerate((features.coarse, features.middle)):
             size, cells = list(shared.shape[2:]), 1 + index
             cues = (2 * between_sides(drafts[-1].sigmoid(), colours if index else F.avg_pool2d(colours, 4))).tanh()
-            draft = resize(drafts[-1], size)
-            guide = [resize(main, size), (draft / 3).tanh(), self.colour_votes[index](path, shared)]
+            draft = stretch(drafts[-1], size)
+            guide = [stretch(main, size), (draft / 3).tanh(), self.colour_votes[index](path, shared)]
             guide.append(F.avg_pool2d(torch.cat([pixel_mean, prior], 1), int(fine[0] // size[0])))
             guide += [F.pixel_unshuffle(by_pixels, cells)] * index
             path = self.blocks[2 + index](
                 _joined(*guide), _joined(for_each_label(shared), F.pixel_unshuffle(cues, cells)), path
             )
             drafts.append(draft + self.drafts[1 + index](path))
-        draft = resize(drafts[-1], fine)
+        draft = stretch(drafts[-1], fine)
         hidden = self.from_evidence(_joined(by_pixels, (draft / 3).tanh(), prior, cues))
         hidden = hidden + resize(self.from_path(path), fine) + for_each_label(self.from_fine(features.fine))
-        outline = F.pixel_shuffle(self.head(hidden), CELLS) + resize(draft, list(evidence.view.shape[2:]))
+        outline = F.pixel_shuffle(self.head(hidden), CELLS) + stretch(draft, list(evidence.view.shape[2:]))
 
         quality = self.quality(torch.cat([summary, _outline_summary(path, drafts[-1])], 1).detach())
         outline, *drafts = (maps.reshape(batch, labels, *maps.shape[2:]) for maps in (outline, *drafts))

@@ -20,7 +20,7 @@ class Evidence(NamedTuple):
     affinity: Tensor  # (B, AFFINITIES, T, T): cosines between the view's own T = g * g tokens
     responses: Tensor  # (B, L, READOUTS, g, g)
     context: Tensor  # (B, L, CONTEXT + PIXEL_CONTEXT)
-    pixel_readout: Tensor  # (B, L, CELLS ** 2, BASIS + 1); 0 where the prototype has none
+    pixel_readout: Tensor | None  # (B, L, CELLS ** 2, BASIS + 1); 0, or None to save time, if the prototype has none
     neighbours: Tensor | None = None  # (B, L, 2, CELLS ** 2, g, g): main responses of the slices before and after
     prior: Tensor | None = None  # (B, L, 2, S / 2, S / 2), as `prior_evidence` makes it
 
@@ -75,6 +75,6 @@ def gather_evidence(
     affinity = torch.stack([cosines(second_level), reading.affinity], 1)
     count = tokens.shape[0]
     context = torch.cat([reading.context.expand(count, -1, -1), prototype.pixel_context.expand(count, -1, -1)], 2)
-    pixel_readout = prototype.pixel_readout.expand(count, -1, -1, -1)
+    pixel_readout = None if prototype.distilled else prototype.pixel_readout.expand(count, -1, -1, -1)
     evidence = Evidence(unit_rgb(views), affinity, reading.responses.unflatten(3, grid), context, pixel_readout)
     return evidence, likeness_at(reading.distance)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.blocks import conv_norm_act, resize
+from monai_fss.networks.blocks import conv_norm_act, resize, stretch
 from monai_fss.networks.ridge import solve_ridge
 from monai_fss.networks.sums import CELLS
 
@@ -54,7 +54,7 @@ class PixelEncoder(nn.Module):
 
 def _local_mean(maps: Tensor) -> Tensor:
     small = F.avg_pool2d(F.pad(F.avg_pool2d(maps, 14), (1, 1, 1, 1), "replicate"), 3, 1)
-    return resize(small, list(maps.shape[2:]))
+    return stretch(small, list(maps.shape[2:]))
 
 
 def pixel_moments(basis: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:

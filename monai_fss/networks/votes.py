@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from monai_fss.networks.blocks import resize
+from monai_fss.networks.blocks import stretch
 
 AFFINITIES = 2
 VOTES = 8  # channels that one block passes to the next in this way
@@ -38,7 +38,7 @@ class ColourVote(nn.Module):
     def forward(self, maps: Tensor, features: Tensor) -> Tensor:
         """Map (B * L, C, h, w) to (B * L, VOTES, H, W), by the B images' features of that size."""
         size = list(features.shape[2:])
-        values = resize(self.values(maps), size).reshape(features.shape[0], -1, size[0] * size[1])
+        values = stretch(self.values(maps), size).reshape(features.shape[0], -1, size[0] * size[1])
         membership = self.bins(features).flatten(2).softmax(1)  # (B, bins, pixels)
         means = values @ membership.transpose(1, 2) / (membership.sum(2)[:, None] + 1)
         return (means @ membership).reshape(-1, VOTES, size[0], size[1])
@@ -80,7 +80,7 @@ def between_sides(probability: Tensor, colours: Tensor) -> Tensor:
         inside, outside = mean_colour(probability, reach), mean_colour(1 - probability, reach)
         direction = (inside - outside) / ((inside - outside).square().sum(1, keepdim=True) + 0.05)
         midway = (direction * (inside + outside) / 2).sum(1, keepdim=True)
-        places.append((colours * resize(direction, size)).sum(1, keepdim=True) - resize(midway, size))
+        places.append((colours * stretch(direction, size)).sum(1, keepdim=True) - stretch(midway, size))
     return torch.cat(places, 1)
 
 
