@@ -57,7 +57,7 @@ def test_with_no_label_another_image_gets_its_spectral_cut(start, network):
     image = pipeline.load(scene(0)[0])["image"][None]
     with torch.no_grad():
         cut = SpectralPartition()(network.encoder(image), image).mask
-    assert dice(propose(pipeline, scene(0)[0]).result.logits[0] > 0, cut[0, ::2, ::2]) > 0.95
+    assert dice(propose(pipeline, scene(0)[0]).result.logits[0] > 0, cut[0]) > 0.95
 
 
 def test_a_restart_encodes_only_what_changed(start, monkeypatch):
