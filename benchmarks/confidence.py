@@ -18,7 +18,8 @@ from benchmarks.common import add_checkpoint, argument_parser, print_table
 from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
 from monai_fss.inference.confidence import agreements
-from monai_fss.inference.pipeline import Item, Result
+from monai_fss.inference.pipeline import Item
+from monai_fss.inference.result import Result
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import Source, find_images
 from monai_fss.io.masks.reading import read_mask

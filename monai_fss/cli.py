@@ -120,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         choices=MASK_SUFFIXES,
         help="that of the masks (default: png for pictures, nifti where it can hold a volume)",
     )
+    add("--drawn", type=Path, help="masks of a few slices to complete: a file, or a folder with one for each volume")
     add("--probabilities", action="store_true", help="also write each label's probabilities, on the image's own grid")
 
     add = command("fit", _fit, "--labels", "--encoder-weights", "--device", "--overwrite")

@@ -24,6 +24,7 @@ LAYERS = [
     "metrics",
     "transforms",
     "handlers",
+    "inference.drawn",
     "support",
     "report",
     "inference",
@@ -58,7 +59,7 @@ IMPORTS = {
 
 
 def layer(module):
-    name = module.removeprefix("monai_fss.")
+    name = ".".join(module.split(".")[1:3])
     return name if name in LAYERS else name.partition(".")[0]
 
 

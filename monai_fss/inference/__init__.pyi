@@ -8,5 +8,5 @@ from .exports import export_bundle as export_bundle
 from .exports import load_support as load_support
 from .inferer import FewShotInferer as FewShotInferer
 from .pipeline import Pipeline as Pipeline
-from .pipeline import Result as Result
+from .result import Result as Result
 from .segmenter import Segmenter as Segmenter

@@ -12,7 +12,8 @@ import torch
 
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.bundle import build, open_bundle
-from monai_fss.inference.pipeline import Pipeline, Result
+from monai_fss.inference.pipeline import Pipeline
+from monai_fss.inference.result import Result
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.ledger import Ledger, backup_notes
 from monai_fss.run.earlier_masks import MaskIndex
@@ -22,6 +23,8 @@ from monai_fss.run.summary import UNASKED_SEG, Summary
 from monai_fss.support.support_set import SupportSet
 
 logger = logging.getLogger(__name__)
+
+Image = str | Path | np.ndarray | torch.Tensor
 
 
 class Segmenter:
@@ -33,6 +36,7 @@ class Segmenter:
         labels: the mask values to segment and their names, as ``{255: "nucleus"}`` or ``"255=nucleus"``.
         preset: ``"default"`` or ``"accurate"``.
         encoder_weights: a local file with the encoder's weights, for a machine with no network.
+        drawn: a folder with masks of a few slices each, named after the volumes that they are to complete.
         output: the folder in which masks of files are saved. By default nothing is written.
         format: ``"png"``, ``"nifti"`` or ``"dicom-seg"``; by default PNG for pictures and NIfTI for volumes.
         probabilities: also save each label's probabilities, under ``output/probabilities``.
@@ -55,6 +59,7 @@ class Segmenter:
         preset: str = "default",
         encoder_weights: str | Path | None = None,
         *,
+        drawn: str | Path | None = None,
         output: str | Path | None = None,
         format: str | None = None,
         probabilities: bool = False,
@@ -64,7 +69,7 @@ class Segmenter:
     ) -> None:
         self._format, self._probabilities = as_format(format), as_flag("probabilities", probabilities)
         self._keys = {"output": output, "format": format, "overwrite": overwrite, "device": device, **keys}
-        self._keys["probabilities"] = probabilities
+        self._keys |= {"probabilities": probabilities} | ({} if drawn is None else {"drawn": drawn})
         bundle = open_bundle(
             support=support, labels=labels, preset=preset, encoder_weights=encoder_weights, **self._keys
         )
@@ -77,23 +82,28 @@ class Segmenter:
         """The supports in use. After ``add`` or ``remove``, call its ``apply``."""
         return self.pipeline.support
 
-    def __call__(self, image: str | Path | np.ndarray | torch.Tensor) -> Result:
+    def __call__(self, image: Image, drawn: Image | None = None) -> Result:
         """Segment a file, a DICOM series' folder, an array, or a channel-first ``MetaTensor``, in 2D or 3D.
+
+        ``drawn`` is a mask of a few slices of this volume or cine to complete: a file, or an array with the axes of
+        `Result.mask`.
 
         With ``output``, a file's mask is also saved under ``output/masks``. If a person has corrected the one there,
         that stays and is the result, with a confidence of NaN.
         """
         if self._ledger is None or not isinstance(image, str | Path):
-            return self.pipeline(image)
+            return self.pipeline(image, drawn)
         sources = find_images(image).sources
         if len(sources) > 1:
             raise InputError(f"{image} holds several images: use segment_folder")
         self._index = self._index or MaskIndex(self._ledger)
-        folder = ResultFolder(self._ledger, self.pipeline, sources, self._format, self._index, self._probabilities)
+        drawing = self.pipeline.drawings.of(sources[0], drawn)
+        options = self._format, self._index, self._probabilities, {sources[0]: drawing} if drawing else None
+        folder = ResultFolder(self._ledger, self.pipeline, sources, *options)
         folder.keep_earlier_names()
         folder.check()
         (task,) = folder.tasks
-        (item,) = self.pipeline.predict([self.pipeline.load(task.source)])
+        (item,) = self.pipeline.predict([self.pipeline.load(task.source, drawing)])
         result = self.pipeline.finish(item)
         if correction := folder.keep_correction(task, item):
             row, slices = correction

@@ -22,7 +22,7 @@ from monai_fss.label.grid import Grid
 from monai_fss.label.learner import Learner
 from monai_fss.label.next_sample import RandomOrder, RepresentativeOrder
 from monai_fss.label.store import FINAL, LabelStore, NotFoundError
-from monai_fss.label.tasks import FineTuneTask, NextSample, ProposalTask
+from monai_fss.label.tasks import DrawnTask, FineTuneTask, NextSample, ProposalTask
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +64,9 @@ class FewShotApp(MONAILabelApp):
             "points": ("vista3d", "The proposal, corrected by OHIF's clicks on one of its labels"),
             "clicks": (InferType.DEEPGROW, "The proposal, corrected by foreground and background clicks and a box"),
         }
-        return {name: ProposalTask(*model, self.learner, self._scratch) for name, model in models.items()}
+        infers = {name: ProposalTask(*model, self.learner, self._scratch) for name, model in models.items()}
+        drawn = DrawnTask(InferType.SCRIBBLES, "The whole object, from a few drawn slices", self.learner, self._scratch)
+        return {**infers, "drawn": drawn}
 
     def init_strategies(self) -> dict[str, Strategy]:
         return {  # the first is Slicer's default
@@ -94,7 +96,7 @@ class FewShotApp(MONAILabelApp):
         grid = partial(self.datastore().grid, str(request["image"])) if for_viewer else Grid.of_file
         with self._lock:
             self._update()
-            file, params = task({**request, "image": source, "grid": grid})
+            file, params = task({**request, "image": source, "grid": grid, "drawn": self._upload(request.get("label"))})
         if tag and file:
             segments = [{"name": name} for name in params["label_names"]] if Path(file).suffix != ".png" else []
             info = {"params": params, "label_info": segments}

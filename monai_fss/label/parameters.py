@@ -10,6 +10,8 @@ _KINDS: dict[str, tuple[str, type | tuple[type, ...]]] = {
     **dict.fromkeys(_TEXTS, ("text", str)),
     **dict.fromkeys(("result_compress", "save_label"), ("true or false", int)),
     **dict.fromkeys(("background", "foreground", "label_prompt", "point_labels", "points", "roi"), ("a list", list)),
+    "selected_label_name": ("text", str),
+    "label_info": ("a list", list),
     "images": ("text or a list", (str, list)),
     "proposal": ("an object", dict),  # the trainer's own parameters
 }

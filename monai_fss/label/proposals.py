@@ -8,7 +8,8 @@ import torch
 from torch.nn import functional as F
 
 from monai_fss.inference.confidence import UNLIKE_BELOW
-from monai_fss.inference.pipeline import Item, Pipeline, Result
+from monai_fss.inference.pipeline import Item, Pipeline
+from monai_fss.inference.result import Result
 from monai_fss.label.clicks import Prompts, correct
 from monai_fss.support.masks import spectral_masks
 from monai_fss.transforms.loading import to_pixels
@@ -40,7 +41,7 @@ def corrected(pipeline: Pipeline, proposal: Proposal, prompts: Prompts, value: i
     Without ``value``, the label is the one that the prompts point at.
     """
     values, item = list(pipeline.support.labels), proposal.item
-    logits = clean_up(item["pred"], item["single_object"])
+    logits = clean_up(proposal.result.logits, proposal.result.single_object)
     planes = np.full((len(values), item["geometry"].shape[0], *logits.shape[1:3]), -CUT_LOGIT, np.float32)
     planes[: len(logits)] = logits[:, None] if logits.ndim == 3 else np.moveaxis(logits, -1, 1)
     geometry = item["geometry"]

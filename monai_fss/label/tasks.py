@@ -14,9 +14,11 @@ from monailabel.interfaces.tasks.train import TrainTask
 
 from monai_fss.errors import InputError
 from monai_fss.inference.pipeline import Pipeline
+from monai_fss.inference.result import Result
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.folders.sources import Source
 from monai_fss.label.datastore import StudiesDatastore
+from monai_fss.label.drawn import complete_upload
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_prompts
 from monai_fss.label.learner import Learner
@@ -46,12 +48,8 @@ class ProposalTask(InferTask):
         return True
 
     def __call__(self, request: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
-        source, pipeline = request["image"], self._learner.pipeline
-        version = pipeline.support.fingerprint, pipeline.support.has_object, Fingerprint(source).stamp
-        proposal = _remembered(pipeline, source, *version)
-        grid = request["grid"](proposal.result.geometry)
-        mask, labels = self._mask(proposal, request, grid)
-        result = proposal.result
+        result, mask, labels = self._answer(request)
+        grid = request["grid"](result.geometry)
         params: dict[str, Any] = {"confidence": result.confidence, "message": result.message}
         if request.get("output") == "json":
             return None, {**params, "annotations": contours(mask, labels)}
@@ -70,6 +68,12 @@ class ProposalTask(InferTask):
             write_file(table[mask], result.geometry, path)
         return str(path), {**params, "label_names": dict(zip(labels.values(), values, strict=True))}
 
+    def _answer(self, request: dict[str, Any]) -> tuple[Result, np.ndarray, dict[int, str]]:
+        source, pipeline = request["image"], self._learner.pipeline
+        version = pipeline.support.fingerprint, pipeline.support.has_object, Fingerprint(source).stamp
+        proposal = _remembered(pipeline, source, *version)
+        return proposal.result, *self._mask(proposal, request, request["grid"](proposal.result.geometry))
+
     def _mask(self, proposal: Proposal, request: dict[str, Any], grid: Grid) -> tuple[np.ndarray, dict[int, str]]:
         """A (D, H, W) mask of label values, and the labels that it answers for."""
         labels, mask = self._learner.labels, proposal.result.slices
@@ -84,6 +88,16 @@ class ProposalTask(InferTask):
         if self.type == InferType.DEEPGROW and value is not None:
             return mask * (mask == value), {value: labels[value]}
         return mask * np.isin(mask, asked) if asked else mask, labels
+
+
+class DrawnTask(ProposalTask):
+    """Completes ``request["drawn"]``, an uploaded label. Slicer sends its segments only to the type ``scribbles``."""
+
+    def _answer(self, request: dict[str, Any]) -> tuple[Result, np.ndarray, dict[int, str]]:
+        if request["drawn"] is None:
+            raise InputError("This model completes a drawing: upload one as the file `label`")
+        learner = self._learner
+        return complete_upload(learner.pipeline, request["image"], request["drawn"].files[0], learner.labels, request)
 
 
 @lru_cache(maxsize=2)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_fss.errors import InputError
+from monai_fss.inference.drawings import GivenDrawing
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.formats import stem
 from monai_fss.io.ledger import Ledger, all_notes
@@ -22,10 +23,16 @@ Notes = dict[str, Any]
 
 @dataclass(frozen=True)
 class Task:
-    """One input, and its mask's name in the output folder."""
+    """One input, its mask's name in the output folder, and any drawing on it."""
 
     source: Source
     mask: str
+    drawing: GivenDrawing | None = None
+
+    @cached_property
+    def drawn(self) -> str:
+        """A digest of the drawing, or ""."""
+        return self.drawing.digest() if self.drawing else ""
 
     @cached_property
     def content(self) -> str:

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from monai_fss.acceleration.engine import return_freed_memory
 from monai_fss.errors import InputError, causes, one_line, printable, unwrapped_errors
 from monai_fss.inference.inferer import default_batch_size
-from monai_fss.inference.pipeline import Item, Pipeline, with_geometry
+from monai_fss.inference.pipeline import Item, Pipeline
 from monai_fss.io.guards import HUGE_PIXELS
 from monai_fss.io.ledger import Ledger
 from monai_fss.run.options import as_count
@@ -75,8 +75,9 @@ class FolderEvaluator(Evaluator):
         with unwrapped_errors(), ExitStack() as stack:
             if is_first_process():
                 stack.enter_context(self.ledger.exclusive())
+            drawings = self.pipeline.drawings.find(sources)
             self._folder = ResultFolder(
-                self.ledger, self.pipeline, sources, self.format, probabilities=self.probabilities
+                self.ledger, self.pipeline, sources, self.format, probabilities=self.probabilities, drawings=drawings
             )
             self._tasks = self._folder.tasks
             if is_first_process():
@@ -98,6 +99,7 @@ class FolderEvaluator(Evaluator):
                 unasked_segs=self._folder.count_unasked_segs(rows),
                 passed_over=self.passed_over,
                 support=self.pipeline.support,
+                drawn=len(drawings),
             )
             if is_first_process():
                 self._folder.end(summary.rows, summary.notes, summary.warnings)
@@ -162,7 +164,7 @@ class FolderEvaluator(Evaluator):
         task = self._tasks[index]
         if row := self._folder.finished_row(task):
             return row
-        item = {**with_geometry(self.dataset[index]), "index": index}
+        item = {**self.pipeline.described(self.dataset[index], task.drawing), "index": index}
         correction = self._folder.keep_correction(task, item)
         return correction[0] if correction else item
 

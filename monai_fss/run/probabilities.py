@@ -1,10 +1,10 @@
 """The files of ``--probabilities``. Each goes by its mask's name, and lasts only while it is up to date."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from monai_fss.inference.pipeline import Result
+from monai_fss.inference.result import Result
 from monai_fss.io.formats import stem
 from monai_fss.io.ledger import Ledger
 from monai_fss.io.masks.writing import encode_nifti
@@ -19,11 +19,11 @@ class ProbabilityFiles:
 
     Args:
         ledger: the output folder.
-        settings: the pipeline's fingerprint.
+        settings: gives a digest of all that a task's mask depends on besides its image.
         wanted: whether this run writes them. One that does not still removes those that are out of date.
     """
 
-    def __init__(self, ledger: Ledger, settings: str, wanted: bool) -> None:
+    def __init__(self, ledger: Ledger, settings: Callable[[Task], str], wanted: bool) -> None:
         self._ledger, self._settings, self._wanted = ledger, settings, wanted
 
     def is_missing(self, task: Task) -> bool:
@@ -50,7 +50,7 @@ class ProbabilityFiles:
                 path.write_bytes(encode_nifti(voxels, result.geometry, zipped=True))
 
     def _notes(self, task: Task) -> Notes:
-        return {"made_from": [task.content, self._settings]}
+        return {"made_from": [task.content, self._settings(task)]}
 
 
 def _name(task: Task) -> str:

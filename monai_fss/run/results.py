@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from monai_fss.errors import InputError
-from monai_fss.inference.pipeline import Item, Pipeline, Result
+from monai_fss.inference.drawings import GivenDrawing
+from monai_fss.inference.pipeline import Item, Pipeline
+from monai_fss.inference.result import Result
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.formats import data_files, stem
 from monai_fss.io.ledger import Ledger, all_notes, make_writable
@@ -48,19 +50,23 @@ class ResultFolder:
         format: str | None = None,
         index: MaskIndex | None = None,
         probabilities: bool = False,
+        drawings: Mapping[Source, GivenDrawing] | None = None,
     ) -> None:
         self.ledger = ledger
         self.format = format
         self._support = pipeline.support
-        self._settings = pipeline.fingerprint()
+        self._fingerprint, drawings = pipeline.fingerprint(), drawings or {}
+        self._labels = pipeline.drawings.labels(drawings)
         self._probabilities = ProbabilityFiles(ledger, self._settings, probabilities)
-        self._objects = ObjectTable(ledger, self._support.labels)
+        self._objects = ObjectTable(ledger, self._labels)
         self._index = index or MaskIndex(ledger)
         names = mask_names(sources, format)
-        self.tasks = [Task(source, f"{MASKS}/{names[source]}") for source in sources]
+        self.tasks = [Task(source, f"{MASKS}/{names[source]}", drawings.get(source)) for source in sources]
         masks = (ledger.output / MASKS).resolve()
         if any(task.path.is_relative_to(masks) for task in self.tasks):
             raise InputError(f"the images are inside {masks}, where the masks go: choose another output folder")
+        if any(file.resolve().is_relative_to(masks) for drawing in drawings.values() for file in drawing.files):
+            raise InputError(f"the drawings are inside {masks}, where the masks go: copy them to another folder")
         self._earlier = EarlierMasks(ledger, self._index, self.tasks)
 
     def keep_earlier_names(self) -> None:
@@ -69,7 +75,7 @@ class ResultFolder:
             for name in self._index.find("path", str(task.path)):
                 if (notes := self.ledger.notes(name)) and notes.get("path") == str(task.path):
                     mask = stem(name) + _suffix(task.mask)
-                    self.tasks[place] = Task(replace(task.source, name=notes["image"]), mask)
+                    self.tasks[place] = Task(replace(task.source, name=notes["image"]), mask, task.drawing)
 
     def check(self) -> None:
         """Refuse, before any work, to replace the masks of another folder's images unasked."""
@@ -126,7 +132,7 @@ class ResultFolder:
                 f"the image changed after {output / name} was corrected: "
                 f"move that away, or let --overwrite move it to {BACKUPS}/"
             )
-        labels = {int(value): text for value, text in before.get("labels", self._support.labels).items()}
+        labels = {int(value): text for value, text in before.get("labels", self._labels).items()}
         slices = read_mask(output / name, like=item["geometry"], labels=labels)
         notes = before | self._origin(task) | {"settings": before["settings"], "labels": labels}
         if name != task.mask:
@@ -137,15 +143,18 @@ class ResultFolder:
         status, message = "ok", "the corrected mask was kept"
         if len(corrections) > 1:
             status, message = "review", f"{name}, the newest of its corrected masks, was kept; see {BACKUPS}/"
-        elif before["settings"] != self._settings:
-            status, message = "review", f"{message}, although the support, the options or the software have changed"
+        elif before["settings"] != self._settings(task):
+            status, message = (
+                "review",
+                f"{message}, although the support, the options or the software have changed",
+            )
         return self._row(task, item, slices, status=status, message=message), slices
 
     def save(self, task: Task, item: Item, result: Result) -> Row:
         """Write a result's mask, thumbnail and any probabilities, and return its row."""
         verdict = {"status": result.status, "message": result.message, "unlike": result.unlike}
         row = self._row(task, item, result.slices, confidence=round(result.confidence, 3), **verdict)
-        earlier, labels = self._earlier.of(task), self._support.labels
+        earlier, labels = self._earlier.of(task), result.labels
         notes = {**self._origin(task), "pixels": _pixel_digest(item), "labels": labels, "row": row}
         notes["objects"] = self._objects.digest(task.source.name)
         self._probabilities.save(task, result)
@@ -156,14 +165,19 @@ class ResultFolder:
 
     def end(self, rows: Sequence[Row], notes: Sequence[str], warnings: Sequence[str]) -> None:
         """Write the tables and the report."""
-        labels = self._support.labels
+        labels = self._labels
         with self.ledger.write(RESULTS) as path:
             write_table(path, [*COLUMNS, *size_columns(labels), *count_columns(labels)], rows)
         self._objects.join(row["image"] for row in rows if row["status"] != "failed")
         write_segment_report(self.ledger, rows, labels, notes=notes, warnings=warnings, examples=self._support.examples)
 
     def _origin(self, task: Task) -> Notes:
-        return {"image": task.source.name, "path": str(task.path), "content": task.content, "settings": self._settings}
+        where = {"image": task.source.name, "path": str(task.path)}
+        return where | {"content": task.content, "settings": self._settings(task)}
+
+    def _settings(self, task: Task) -> str:
+        """A row has columns for the labels of all the drawings."""
+        return hashlib.sha256(repr((self._fingerprint, self._labels, task.drawn)).encode()).hexdigest()
 
     def _rewrite(self, name: str, slices: np.ndarray, task: Task, item: Item, notes: Notes) -> None:
         """Give a correction its image's mask name, and the format that goes with that."""
@@ -188,7 +202,7 @@ class ResultFolder:
                 self.ledger.remove(file.relative_to(output).as_posix())
 
     def _row(self, task: Task, item: Item, slices: np.ndarray, **verdict: Any) -> Row:
-        name, geometry, labels = task.source.name, item["geometry"], self._support.labels
+        name, geometry, labels = task.source.name, item["geometry"], self._labels
         save_thumbnail(self.ledger.output, name, to_pixels(item["image"]), slices, geometry.spacing, labels)
         sizes = measure(slices, geometry.spacing or geometry.plane_spacing, labels, geometry.voxel_volumes)
         return {"image": name, "mask": task.mask, **verdict, **sizes, **self._objects.save(name, slices, geometry)}

@@ -31,6 +31,7 @@ class Summary:
         passed_over: counts of the files that are not images, by kind.
         backups: the folder and the name of each of the user's files that had to make room.
         unasked_segs: how many masks are DICOM SEG because NIfTI cannot hold their series.
+        drawn: how many inputs came with a drawing.
     """
 
     output: Path
@@ -41,6 +42,7 @@ class Summary:
     support: SupportSet = field(repr=False)
     backups: Sequence[tuple[Path, str]] = ()
     unasked_segs: int = 0
+    drawn: int = 0
 
     @property
     def counts(self) -> Counter[str]:
@@ -51,7 +53,8 @@ class Summary:
     def notes(self) -> list[str]:
         """What the run read, and what it left out."""
         passed_over = ", ".join(f"{kind} ({count})" for kind, count in self.passed_over.items())
-        return [*self.support.notes, *([f"Passed over: {passed_over}."] if passed_over else [])]
+        drawn = [f"Drawings: {self.drawn} of the {len(self.rows)} inputs have one."] * bool(self.drawn)
+        return [*self.support.notes, *drawn, *([f"Passed over: {passed_over}."] if passed_over else [])]
 
     @property
     def warnings(self) -> list[str]:

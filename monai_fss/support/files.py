@@ -16,8 +16,8 @@ from monai_fss.io.annotations.annotation import VOID_VALUE
 from monai_fss.io.annotations.matching import Numbering, number_labels
 from monai_fss.io.annotations.owners import as_classes, class_folders, pair_annotations
 from monai_fss.io.folders.sources import Source, as_source, data_set_folder, find_images, find_masks
+from monai_fss.io.geometry import Geometry
 from monai_fss.io.guards import naming
-from monai_fss.io.images.reading import Scan
 from monai_fss.io.masks.reading import as_mask, read_mask_with_geometry
 from monai_fss.io.masks.values import label_values
 from monai_fss.networks.views import SUPPORT_SIZE
@@ -82,7 +82,7 @@ def list_pairs(pairs: Iterable[Any], labels: Mapping[int, str] | None = None) ->
             raise InputError(f"support {number} must be a pair: (image, mask), or (image, None) with no mask")
         image, mask = (_detached(part) for part in pair)
         name = str(pair[0]) if isinstance(image, Path | Source) else f"support {number}"
-        mask = _mask_at(mask, image) if isinstance(mask, Path | Source) else mask
+        mask = mask_at(mask, image) if isinstance(mask, Path | Source) else mask
         named[f"{name} ({number})" if name in named else name] = image, mask
     if not named:
         raise InputError("the list of supports is empty: give None for the built-in prototype")
@@ -101,7 +101,7 @@ def read_support(
                 raise InputError("much of its mask is marked to be ignored, which a support would take for background")
             mask[mask == VOID_VALUE] = 0
     elif mask is not None:
-        mask = _array_mask(convert_to_numpy(mask), scan)
+        mask = array_mask(convert_to_numpy(mask), scan.geometry)
     support = make_support(scan, mask, boxes)
     if support.masks is not None and _looks_inverted(support.masks):
         note = "its object holds nearly all of the border; if the mask is black on white, invert it"
@@ -114,7 +114,7 @@ def _looks_inverted(masks: np.ndarray) -> bool:
     return bool(np.count_nonzero(border) > _INVERTED_BORDER * border.size)
 
 
-def _mask_at(path: Path | Source, image: Any) -> Source:
+def mask_at(path: Path | Source, image: Any) -> Source:
     """The mask of one image. A folder may hold a picture for each slice or a file for each class, and a JSON many."""
     if isinstance(path, Source) or not (path.is_dir() or path.suffix.lower() == ".json"):
         return as_mask(path)
@@ -128,9 +128,9 @@ def _mask_at(path: Path | Source, image: Any) -> Source:
     return masks[0]
 
 
-def _array_mask(mask: np.ndarray, scan: Scan) -> np.ndarray:
-    """It has the axes of `Result.mask`, perhaps after one for a channel."""
-    geometry, mask = scan.geometry, np.asarray(mask)
+def array_mask(mask: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """Return the (D, H, W) label values of an array with the axes of `Result.mask`, perhaps after one for a channel."""
+    mask = np.asarray(mask)
     if mask.ndim == 3 + geometry.is_volume and len(mask) == 1 and mask.shape[-1] > 4 * (not geometry.is_volume):
         mask = mask[0]
     mask = mask.swapaxes(0, 1) if geometry.columns_first and mask.ndim > 1 else mask

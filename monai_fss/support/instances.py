@@ -38,4 +38,6 @@ def _as_one_object(load: Callable[[], Support]) -> Support:
     if support.masks is None or not support.values:
         return support
     whole = None if support.whole is None else (support.whole > 0) * np.uint16(OBJECT)
-    return replace(support, masks=(support.masks > 0) * np.uint16(OBJECT), whole=whole, values=(OBJECT,))
+    drawing = support.drawing and support.drawing.relabelled(dict.fromkeys(support.drawing.boxes, OBJECT))
+    masks = (support.masks > 0) * np.uint16(OBJECT)
+    return replace(support, masks=masks, whole=whole, values=(OBJECT,), drawing=drawing)

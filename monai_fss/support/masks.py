@@ -1,4 +1,4 @@
-"""Masks for supports that came with boxes, or with nothing."""
+"""Masks for supports that came with boxes, with a few drawn slices, or with nothing."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ from skimage.color import rgb2lab
 from torch import Tensor
 from torch.nn import functional as F
 
+from monai_fss.inference.drawn.completion import complete
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet
@@ -16,7 +17,7 @@ from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import hypercolumns
 from monai_fss.networks.views import INPUT_SIZE, sample_view, to_input_size
 from monai_fss.support.labels import OBJECT
-from monai_fss.support.support import Box, Origin, Support
+from monai_fss.support.support import Box, Origin, Support, support_of
 
 SLICES_AT_ONCE = 8
 CONTEXT = 4 / 3  # the width of a box's view, in widths of the box
@@ -28,7 +29,7 @@ ELLIPSE_WEIGHT = 4
 def with_masks(network: FewShotSegNet, support: Support) -> Support:
     """Return the support with masks for the objects that it had none for. A volume drops its doubtful slices."""
     if support.masks is not None:
-        return support
+        return _completed(network, support)
     images, _ = support.tensors(network.prototype.readout.device)
     if support.boxes:
         masks = _box_masks(network, images, support.boxes).cpu().numpy().astype(np.uint16)
@@ -38,6 +39,15 @@ def with_masks(network: FewShotSegNet, support: Support) -> Support:
     kept = ~doubtful if origin == "found" else slice(None)
     masks = np.uint16(OBJECT) * masks[kept]
     return replace(support, pixels=support.pixels[kept], masks=masks, origin=origin, fiedler=fiedler[kept])
+
+
+def _completed(network: FewShotSegNet, support: Support) -> Support:
+    """Queries are cut across their first axis, where a slice that was drawn across another is a mere line."""
+    drawing = support.drawing
+    if drawing is None or drawing.is_whole or not any(slices.keys() - {0} for slices in drawing.slices.values()):
+        return support
+    whole = support_of(replace(drawing, mask=complete(network, drawing).mask, is_whole=True))
+    return replace(whole, note="some of its slices are drawn, and it was completed from those")
 
 
 def spectral_masks(network: FewShotSegNet, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:

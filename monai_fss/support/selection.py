@@ -21,6 +21,7 @@ class Record(NamedTuple):
     origin: Origin
     note: str
     skin: Statistics
+    image: str = ""  # as `Support.image`
 
     @property
     def group(self) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -13,10 +13,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_fss.errors import InputError
+from monai_fss.inference.drawn.drawing import EMPTY, Drawing
+from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.reading import Scan
 from monai_fss.io.sampling import middles, nearest
 from monai_fss.networks.sums import SHAPE_GRID
-from monai_fss.networks.views import SUPPORT_SIZE
+from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE
 from monai_fss.support.labels import MAX_VALUE, UNNAMED, Values
 from monai_fss.transforms.loading import squashed
 
@@ -51,6 +53,7 @@ class Support:
         note: how a volume's mask was read.
         origin: where its masks came from.
         fiedler: (N, g, g), the spectral step's maps, if that made the masks.
+        drawing: all of a volume that came with a mask.
     """
 
     pixels: np.ndarray
@@ -61,6 +64,7 @@ class Support:
     note: str = ""
     origin: Origin = "mask"
     fiedler: np.ndarray | None = None
+    drawing: Drawing | None = None
 
     def tensors(self, device: torch.device | str = "cpu", size: int | None = SUPPORT_SIZE) -> tuple[Tensor, Tensor]:
         """Return the (N, C, H, W) uint8 images and (N, 1, H, W) label values, squashed to ``size`` if there is one.
@@ -78,9 +82,20 @@ class Support:
     def digest(self) -> str:
         """Differs between any two supports that give different sums."""
         digest = hashlib.sha256(repr((self.pixels.shape, self.boxes, self.values)).encode())
-        for array in (self.pixels, self.masks, self.whole):
+        for array in (self.pixels, self.masks, self.whole, self.drawing.mask if self.drawing else None):
             digest.update(b"none" if array is None else np.ascontiguousarray(array).data)
+        digest.update(self.image.encode())
         return digest.hexdigest()
+
+    @cached_property
+    def image(self) -> str:
+        """The `image_digest` of its drawing's volume, or ""."""
+        return image_digest(squashed(self.drawing.pixels, INPUT_SIZE), self.drawing.geometry) if self.drawing else ""
+
+
+def image_digest(pixels: np.ndarray, geometry: Geometry) -> str:
+    """Tell a volume by its slices as the network gets them, whatever its file's name, format or orientation."""
+    return f"{geometry.shape} {hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()}"
 
 
 def make_support(scan: Scan, mask: np.ndarray | None = None, box: Sequence | None = None) -> Support:
@@ -106,26 +121,29 @@ def _masked(scan: Scan, mask: np.ndarray) -> Support:
         raise InputError(f"the mask's shape is {mask.shape}, and its image's is {tuple(scan.geometry.shape)}")
     if mask.dtype.kind not in "biu" or mask.min() < 0 or mask.max() > MAX_VALUE:
         raise InputError(f"a mask must hold integers from 0 to {MAX_VALUE}")
-    has_object = mask.any(axis=(1, 2))
-    drawn, empty = np.flatnonzero(has_object), np.flatnonzero(~has_object)
-    # Nothing that is worth segmenting in a volume is one slice thick, so a lone slice counts as drawn too.
-    sparse = len(empty) > 0 and (len(drawn) == 1 or bool((np.diff(drawn) > 1).any()))
-    slices = np.union1d(_of_every_label(mask, drawn), _spread(empty, 0 if sparse else BACKGROUND_SLICES))
-    masks = mask[slices].astype(np.min_scalar_type(int(mask.max())), copy=False)
-    whole, note = None, ""
-    if sparse:
-        note = f"{len(drawn)} of its {len(mask)} slices are drawn, and the others are taken as not labelled"
-    elif len(mask) > 1:
+    pixels, mask = scan.pixels, mask.astype(np.min_scalar_type(int(mask.max())), copy=False)
+    if pixels.shape[1:3] != mask.shape[1:]:
+        slices = torch.from_numpy(pixels).permute(0, 3, 1, 2)
+        pixels = F.interpolate(slices, mask.shape[1:], mode="bilinear", antialias=True).permute(0, 2, 3, 1).numpy()
+    if len(mask) == 1:
+        return Support(pixels.copy(), mask.copy(), values=_values(mask))
+    drawing = Drawing(pixels, mask, scan.geometry)
+    return support_of(drawing if drawing.is_partial() else replace(drawing, is_whole=True))
+
+
+def support_of(drawing: Drawing) -> Support:
+    """Choose the slices of a volume to learn from."""
+    mask, whole = drawing.mask, None
+    is_marked = mask.any(axis=(1, 2))
+    drawn, empty = np.flatnonzero(is_marked), np.flatnonzero(~is_marked)
+    slices = np.union1d(_of_every_label(mask, drawn), _spread(empty, BACKGROUND_SLICES * drawing.is_whole))
+    masks = mask[slices] * (mask[slices] != EMPTY)
+    if drawing.is_whole:
         note = f"labelled on {len(drawn)} of its {len(mask)} slices, and the others are taken as background"
         whole = _shrunk(mask, middles(len(mask), 2 * SHAPE_GRID), 2 * SHAPE_GRID)
-    pixels = scan.pixels[slices]
-    if pixels.shape[1:3] != mask.shape[1:]:
-        pixels = (
-            F.interpolate(torch.from_numpy(pixels).permute(0, 3, 1, 2), mask.shape[1:], mode="bilinear", antialias=True)
-            .permute(0, 2, 3, 1)
-            .numpy()
-        )
-    return Support(pixels, masks, values=_values(masks), whole=whole, note=note)
+    else:
+        note = f"{len(drawn)} of its {len(mask)} slices are drawn, and the others are taken as not labelled"
+    return Support(drawing.pixels[slices], masks, values=_values(masks), whole=whole, note=note, drawing=drawing)
 
 
 def _values(mask: np.ndarray) -> Values:

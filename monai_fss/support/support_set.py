@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from monai_fss.cache import software_digest
 from monai_fss.errors import InputError
+from monai_fss.inference.drawn.drawing import Drawing
 from monai_fss.io.images.reading import Scan
 from monai_fss.networks.migration import decoder_for
 from monai_fss.networks.prototype import Prototype
@@ -132,7 +133,7 @@ class SupportSet:
         given = load()
         support = with_masks(self.network, given)
         skin, sums = self._built_in.measure(self.network, support), self._sum(support)
-        record = Record(given.digest, support.values, support.origin, support.note, skin)
+        record = Record(given.digest, support.values, support.origin, support.note, skin, given.image)
         if key in self:
             self.remove(key)
         if (totals := self._totals) is not None:
@@ -159,8 +160,22 @@ class SupportSet:
                 self._totals = {**totals, record.group: totals[record.group] - sums}
 
     def load(self, key: str) -> Support:
-        """Read a support again."""
-        return self._entries[key].load()
+        """Read a support again, with the masks that it was summed by."""
+        return with_masks(self.network, self._entries[key].load())
+
+    def drawing_on(self, image: str) -> Drawing | None:
+        """Return the drawing of the support that has this `image_digest`, in the values of `labels`.
+
+        Of several, each adds what the others left blank.
+        """
+        keys = [key for key, record in self.selection.kept.items() if record.image == image and key in self]
+        drawings = [drawing for key in keys if (drawing := self._entries[key].load().drawing)]
+        if not drawings:
+            return None
+        merged = functools.reduce(lambda one, other: np.where(one > 0, one, other), (each.mask for each in drawings))
+        drawing = replace(drawings[0], mask=merged, is_whole=all(each.is_whole for each in drawings))
+        only = self.selection.values[0] if self.selection.one_object else None
+        return drawing.relabelled({value: only or value for value in drawing.boxes if only or value in self.labels})
 
     def read(self, support: Supports) -> None:
         """Add a support folder, a saved prototype or ``(image, mask)`` pairs."""

@@ -1,0 +1,1 @@
+"""Completing a volume from a few slices that were drawn on it."""
