@@ -37,14 +37,15 @@ def numbered_sample(depth, labelled):
 @pytest.mark.parametrize(
     ("labelled", "used", "said"),
     [
-        ([2, 3, 4], range(7), "background"),
+        ([1, 2, 3, 4], range(7), "background"),
+        ([2, 3, 4], [2, 3, 4], "not labelled"),
         (range(7), range(7), "7 of its 7"),
         ([1, 2, 5], [1, 2, 5], "not labelled"),
         ([3], [3], "not labelled"),
         ([], range(7), "background"),
     ],
 )
-def test_empty_slices_are_background_unless_the_labelled_ones_have_gaps(labelled, used, said):
+def test_empty_slices_are_background_unless_the_labelled_ones_have_gaps_or_are_a_slab(labelled, used, said):
     sample = numbered_sample(7, labelled)
     assert sample.pixels[:, 0, 0, 0].tolist() == list(used)
     assert sample.masks.any((1, 2)).tolist() == [index in labelled for index in used]

@@ -1,6 +1,5 @@
 """A volume with what was drawn on it, and which slices that was."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,7 +13,7 @@ from monai_fss.io.geometry import Geometry
 EMPTY = 65535  # anywhere on a slice, says that the labels which are not drawn there are not there
 MOST_CROSSING = 12  # slices of one label, if they lie across more than one axis
 # A whole object is about as thick as it is wide, or it tapers. A slab that was cut out of one does neither.
-THIN, BLUNT = 0.7, 0.7
+THIN, BLUNT = 0.8, 0.7
 
 Slices = dict[int, list[int]]  # indices, by the axis that they lie across
 Box = tuple[slice, ...]
@@ -88,11 +87,11 @@ class Drawing:
             return True
         box = self.boxes[value]
         areas = np.count_nonzero(self.mask[box] == value, _others(axis))
-        pixel = math.prod(self.spacing) / self.spacing[axis]
+        width = min((box[other].stop - box[other].start) * self.spacing[other] for other in _others(axis))
         for run in np.split(indices, np.flatnonzero(np.diff(indices) > 1) + 1):
             own = areas[run - box[axis].start]
             ends = [own[end] for end in (0, -1) if 0 < run[end] < self.mask.shape[axis] - 1]
-            is_thin = len(run) * self.spacing[axis] < THIN * 2 * math.sqrt(own.max() * pixel / math.pi)
+            is_thin = len(run) * self.spacing[axis] < THIN * width
             if len(run) > 1 and not (is_thin and ends and np.mean(ends) > BLUNT * own.max()):
                 return False
         return True

@@ -16,14 +16,16 @@ from monai_fss.networks.views import INPUT_SIZE
 
 SIDE = INPUT_SIZE // 2  # of the maps that are scored; distances below are in their pixels
 PARTS = 4  # a token predicts the mask in PARTS x PARTS parts of its patch
-PENALTY = 2e-4
+PENALTY = 1e-4
 SUPPORT_SHARE = 0.3
 SHARPNESS = 15.0  # of a token's choice among those of the slice before
 RING = 10  # the background whose grey levels are set against the object's
 GREY_BINS = 25  # over the range of both
-BIAS = 0.25
 # Logits for each unit of evidence.
-RESPONSE, VOTE, GREY, DISTANCE, LOOK_ALIKE = 2.3, 1.3, 0.45, 0.19, -1.0
+RESPONSE, GREY, DISTANCE, LOOK_ALIKE = 2.3, 0.45, 0.19, -1.0
+# These differ beyond the drawn slices, where the object is about to end, and between two of them.
+BEYOND_BIAS, BEYOND_VOTE, SHRINKAGE = 0.4, 1.3, -0.8
+BETWEEN_BIAS, BETWEEN_VOTE, GUESS = 0.6, 0.6, 0.1
 
 
 class View(NamedTuple):
@@ -62,8 +64,13 @@ class Appearance:
         return View(F.avg_pool2d(view, 2).cpu(), F.normalize(centred, dim=1).cpu(), response.cpu())
 
 
-def score_slice(view: View, before: View, mask: Tensor) -> Tensor:
-    """Return the (SIDE, SIDE) logits of a slice, from the boolean ``mask`` of the one ``before`` it."""
+def score_slice(view: View, before: View, mask: Tensor, shrinkage: float, guess: Tensor | None) -> Tensor:
+    """Return the (SIDE, SIDE) logits of a slice, from the boolean ``mask`` of the one ``before`` it.
+
+    Args:
+        shrinkage: the largest share of its drawn area that the object has lost on the way here.
+        guess: between two drawn slices, their interpolated `signed_distance`.
+    """
     distance = signed_distance(mask)
     choice = (SHARPNESS * view.directions @ before.directions.T).softmax(1)
     vote = _from_parts(choice @ _to_parts(2 * mask[None, None].float() - 1)[0])
@@ -71,8 +78,10 @@ def score_slice(view: View, before: View, mask: Tensor) -> Tensor:
     # A neighbouring organ may look the same. It is told apart by having been background in the slice before.
     look_alike = (2 * (before.response + 0.4 * grey_before + 0.3)).clamp(0, 1) * (distance < -2)
     look_alike = (2 * _blurred(look_alike, 3)).clamp(max=1)
-    logits = RESPONSE * view.response + VOTE * vote + GREY * grey + DISTANCE * distance.clamp(-16, 4)
-    return _blurred(logits + LOOK_ALIKE * look_alike + BIAS, 1)
+    logits = RESPONSE * view.response + GREY * grey + DISTANCE * distance.clamp(-16, 4) + LOOK_ALIKE * look_alike
+    if guess is None:
+        return _blurred(logits + BEYOND_BIAS + BEYOND_VOTE * vote + SHRINKAGE * shrinkage, 1)
+    return _blurred(logits + BETWEEN_BIAS + BETWEEN_VOTE * vote + GUESS * guess.clamp(-16, 8), 1)
 
 
 def signed_distance(mask: Tensor) -> Tensor:

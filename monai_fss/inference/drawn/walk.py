@@ -63,8 +63,8 @@ class Walk:
         for low, high in pairwise(self._drawn):
             path, views = _path(low, high, stride)[1:-1], {}
             is_enclosed = self._drawn[low].any() and self._drawn[high].any()
-            up = self._follow(low, path, views, is_enclosed)
-            down = self._follow(high, path[::-1], views, is_enclosed)
+            up = self._follow(low, path, views, high if is_enclosed else None)
+            down = self._follow(high, path[::-1], views, low if is_enclosed else None)
             for index in up.keys() & down.keys():
                 share = (index - low) / (high - low)
                 logits[index] = (1 - share) * up.pop(index) + share * down.pop(index)
@@ -72,12 +72,13 @@ class Walk:
         return dict(sorted(logits.items()))
 
     def _follow(
-        self, start: int, path: Sequence[int], views: dict[tuple[int, Window], View], is_enclosed: bool = False
+        self, start: int, path: Sequence[int], views: dict[tuple[int, Window], View], goal: int | None = None
     ) -> dict[int, np.ndarray]:
-        """Walk from a drawn slice until the object ends, or all the way if it is drawn again at the other end."""
+        """Walk from a drawn slice until the object ends, or all the way if it is drawn again at ``goal``."""
         logits: dict[int, np.ndarray] = {}
         last, found, where = start, self._drawn[start], self._window
-        least = LEAST_SHARE * np.count_nonzero(found)
+        drawn_area = least_area = np.count_nonzero(found)
+        distance = functools.cache(lambda index, where: signed_distance(self._mask_in(self._drawn[index], where)))
 
         def view(index: int) -> View:
             seen = views.get((index, where)) or self._view(index, where)
@@ -86,16 +87,19 @@ class Walk:
                 del views[next(iter(views))]
             return seen
 
-        for index in path if least else ():
+        for index in path if drawn_area else ():
             where = where if self._holds(where, found) else self._around(found, where[2])
             mask = self._mask_in(found, where)
-            scores = _connected(score_slice(view(index), view(last), mask), mask)
-            logits[index] = self._on_slice(scores, where)
-            if np.count_nonzero(inside := logits[index] > 0) > least:
-                last, found = index, inside
+            guess = None
+            if goal is not None:
+                guess = distance(start, where).lerp(distance(goal, where), (index - start) / (goal - start))
+            scores = score_slice(view(index), view(last), mask, 1 - least_area / drawn_area, guess)
+            logits[index] = self._on_slice(_connected(scores, mask), where)
+            if (area := np.count_nonzero(inside := logits[index] > 0)) > LEAST_SHARE * drawn_area:
+                last, found, least_area = index, inside, min(area, least_area)
             else:
                 logits[index] = -np.abs(logits[index])
-                if not is_enclosed:
+                if goal is None:
                     break
         return logits
 

@@ -117,7 +117,8 @@ def test_a_few_slices_of_a_support_do_not_teach_that_the_rest_is_background(indi
 def test_a_scan_with_neither_drawing_nor_support_fails_by_itself(scan, segment, tmp_path):
     save(scan.with_name("b.nii.gz"), pixels_of(FIRST))
     status, _, rows = segment("--drawn", save(tmp_path / "scans/drawn/a.nii.gz", only(FIRST, 4)).parent)
-    assert status == 1 and {name: row["status"] for name, row in rows.items()} == {
+    assert status == 1
+    assert {name: row["status"] for name, row in rows.items()} == {
         "a.nii.gz": "ok",
         "b.nii.gz": "failed",
     }
