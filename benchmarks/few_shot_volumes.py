@@ -1,4 +1,4 @@
-"""Volumes: one labelled hippocampus volume teaches the other 19, and two drawn slices teach a CT series its liver.
+"""Volumes: one labelled hippocampus volume teaches the other 19.
 
 "Slices alone" is the same prototype without the inferer's steps across slices.
 """
@@ -41,26 +41,13 @@ def hippocampus(runner: Runner, first: int, drawn: int | None) -> Row:
     return [f"{support.name}, {f'{drawn} slices' if drawn else 'all slices'}", *np.mean(scores, 0)]
 
 
-def liver(runner: Runner) -> Row:
-    (case,) = runner.read("chaos_ct/DICOM_anon", "chaos_ct/Ground")
-    drawn = [2, 7]
-    runner.teach([drawn_on(case, drawn)])
-    masks = slices_alone(runner, case), *runner.segment([case])
-    return [
-        "liver CT, 2 slices, on the other 8",
-        *(dsc(*np.delete([mask, case.mask], drawn, 1)) for mask in masks),
-        "",
-        "",
-    ]
-
-
-def row(job: tuple[int, int | None] | None, options: argparse.Namespace) -> list[Row]:
-    return [hippocampus(Runner(options), *job) if job else liver(Runner(options))]
+def row(job: tuple[int, int | None], options: argparse.Namespace) -> list[Row]:
+    return [hippocampus(Runner(options), *job)]
 
 
 def main() -> None:
     options = few_shot_parser(__doc__, draws=4).parse_args()
-    jobs = [*((first, None) for first in range(options.draws)), (0, 5), None]
+    jobs = [*((first, None) for first in range(options.draws)), (0, 5)]
     print_table(["support", "slices alone", "DSC, labels merged", "anterior", "posterior"], rows_of(row, jobs, options))
 
 
