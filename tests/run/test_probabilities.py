@@ -44,7 +44,8 @@ def test_a_volumes_lie_on_it_in_nibabel_and_itk(samples, tmp_path, labels):
     affine = np.array([[0, -0.5, 0, 5], [0.7, 0, 0, 6], [0, 0, -3, 7], [0, 0, 0, 1]])
     (tmp_path / "in").mkdir()
     scan = save_nifti(tmp_path / "in/scan.nii", np.dstack([grey] * 3), affine)
-    support = [(scan, save_nifti(tmp_path / "mask.nii", np.dstack([mask] * 3), affine))]
+    other = save_nifti(tmp_path / "other.nii", np.dstack([grey, grey, np.roll(grey, 1, 0)]), affine)
+    support = [(other, save_nifti(tmp_path / "mask.nii", np.dstack([mask] * 3), affine))]
     segmenter = Segmenter(support, output=tmp_path / "in/out", probabilities=True)
     result = segmenter(scan)
     path = tmp_path / "in/out/probabilities/scan.nii.gz"

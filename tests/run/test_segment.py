@@ -103,7 +103,7 @@ def test_a_volume_with_two_labels_keeps_their_values_and_its_grid(segment, tmp_p
     for folder, array in (("images", voxels), ("masks", labels)):
         (tmp_path / "support" / folder).mkdir(parents=True)
         nibabel.save(nibabel.Nifti1Image(array.astype(np.int16), affine), tmp_path / "support" / folder / "v.nii.gz")
-    shutil.copy(tmp_path / "support/images/v.nii.gz", segment.images)
+    nibabel.save(nibabel.Nifti1Image((voxels + 20 * z).astype(np.int16), affine), segment.images / "v.nii.gz")
 
     assert segment("--support", tmp_path / "support", "--labels", "7=$box,3=@disc") == 0
     written = nibabel.load(segment.mask("v.nii.gz"))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_fss.inference.drawn.drawing import bounding_box
-from monai_fss.inference.drawn.scoring import Appearance, View, score_slice
+from monai_fss.inference.drawn.scoring import Appearance, View, score_slice, signed_distance
 from monai_fss.io.sampling import middles
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.sums import SupportSums, hypercolumns
@@ -153,7 +153,7 @@ class Walk:
 
     def _mask_in(self, mask: np.ndarray, where: Window) -> Tensor:
         shares = F.avg_pool2d(self._take(np.uint8(255) * mask[..., None], where), 2)[0]
-        return shares >= shares.max() / 2
+        return shares > shares.max() / 2
 
     def _on_slice(self, scores: Tensor, where: Window) -> np.ndarray:
         grid = F.affine_grid(inverse(self._matrix(where)[None]), [1, 1, *self._pixels.shape[1:3]], align_corners=False)
