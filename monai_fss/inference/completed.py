@@ -54,7 +54,7 @@ def completed_result(completed: Completed, geometry: Geometry, by_support: Resul
     size = by_support.logits.shape[1:3] if by_support else (INPUT_SIZE // 2,) * 2
     logits = torch.full((len(labels), *size, len(mask)), -CERTAIN, dtype=torch.float16)
     if by_support:
-        others = by_support.slices * np.isin(by_support.slices, undrawn)
+        others = by_support.slices * np.isin(by_support.slices, undrawn, kind="sort")  # in less memory
         for axis, indices in empty_slices.items():
             np.moveaxis(others, axis, 0)[indices] = 0
         mask, confidence = np.where(mask > 0, mask, others), min(confidence, by_support.confidence)

@@ -61,7 +61,7 @@ class GivenDrawing:
             raise InputError(f"{self}: holds values above {EMPTY}")
         if len(self.picked) == 1 and is_binary(_values(mask)):
             return np.where(mask == EMPTY, mask, (mask > 0) * np.uint16(self.picked[0]))
-        return mask * np.isin(mask, [*self.picked, EMPTY]) if self.picked else mask
+        return mask * np.isin(mask, [*self.picked, EMPTY], kind="sort") if self.picked else mask
 
     def digest(self) -> str:
         """Differs between any two drawings that give different masks."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -110,7 +111,7 @@ def _along(network: FewShotSegNet, drawing: Drawing, value: int, axis: int, supp
     pixels, spacing = drawing.pixels.transpose(*order, 3), np.take(drawing.spacing, order).tolist()
     walk = Walk(network, pixels, spacing, drawn, support if axis == 0 else None)
     visited = walk.logits(None if drawing.geometry.spacing else 1)
-    plane = bounding_box(np.any([logits > 0 for logits in visited.values()], axis=0), SURROUNDINGS)
+    plane = bounding_box(reduce(np.logical_or, (logits > 0 for logits in visited.values())), SURROUNDINGS)
     first, *_, last = [*visited] * 2
     logits = np.stack(list(_interpolated({index: logits[plane] for index, logits in visited.items()})))
     box, back = (slice(first, last + 1), *plane), np.argsort(order)
