@@ -21,6 +21,7 @@ from monai_fss.inference.completed import completed_result
 from monai_fss.inference.confidence import assess
 from monai_fss.inference.drawings import Drawings, GivenDrawing
 from monai_fss.inference.result import Result
+from monai_fss.io.channels import check_channels
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.weights import weights_digest
 from monai_fss.support.labels import Labels
@@ -71,7 +72,9 @@ class Pipeline:
 
     def described(self, item: Item, drawing: GivenDrawing | None = None) -> Item:
         """Add its source's ``geometry`` to what the preprocessing gave, and what is ``drawn`` on it, or None."""
-        return {**item, "geometry": geometry_of(item["image"]), "drawn": self.drawings.read(item["image"], drawing)}
+        geometry = geometry_of(item["image"])
+        check_channels(geometry.channels, self.support.channels, "the support")
+        return {**item, "geometry": geometry, "drawn": self.drawings.read(item["image"], drawing)}
 
     @torch.no_grad()
     def predict(self, items: Sequence[Item]) -> list[Item]:
@@ -154,4 +157,5 @@ def _settings(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_settings(part) for part in value]
     attributes = vars(value) if isinstance(value, Transform | Inferer) else {}
-    return [type(value).__name__, _settings(list(attributes.items()))]
+    settings = [pair for pair in attributes.items() if pair[0] != "_tracing"]  # MONAI adds that at the first call.
+    return [type(value).__name__, _settings(settings)]

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from monai_fss.io.channels import Channels
+
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 # For slices across each RAS axis: the (axis, sign) along which slices, rows and columns advance, as radiologists look.
@@ -41,6 +43,7 @@ class Geometry:
         says_upright: whether a mask's file says that it needs no rotation, whatever its photograph's EXIF orientation.
         file: the picture or NIfTI file that was read.
         columns_first: whether a picture came as a (W, H) tensor, as MONAI's own readers give it.
+        channels: those of an image of several, such as MR contrasts, which the network sees mixed into colours.
     """
 
     stored_shape: tuple[int, int, int]
@@ -61,6 +64,7 @@ class Geometry:
     columns_first: bool = field(default=False, repr=False)
     slice_heights: tuple[float, ...] = field(default=(), repr=False)
     itk_spacing: tuple[float, float] | None = field(default=None, repr=False)
+    channels: Channels = ()
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -1,5 +1,6 @@
 """The readers and the writer, as classes for MONAI's `LoadImage` and `SaveImage`."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from monai_fss.io.masks.reading import read_mask_with_geometry
 from monai_fss.io.masks.writing import write_mask
 
 FILES_KEY = "source_files"
+CHANNELS_KEY = "source_channels"
 
 
 class ScanReader(ImageReader):
@@ -24,10 +26,11 @@ class ScanReader(ImageReader):
 
     With ``ensure_channel_first=True``, a picture comes as (C, H, W) and a volume as (C, H, W, D), where C is 1 or 3,
     with the affine of that array. A DICOM series is given as its folder, or as a list of its files.
+    A list of volumes is the channels of one image.
 
     Args:
         display: scale the values to [0, 1], as the network takes them. Otherwise keep the file's own, such as
-            Hounsfield units.
+            Hounsfield units, and up to four channels unmixed.
 
     Example:
         >>> load = LoadImaged("image", reader=ScanReader(), ensure_channel_first=True)
@@ -61,7 +64,8 @@ class ScanReader(ImageReader):
             MetaKeys.SPACE: SpaceKeys.RAS,
             MetaKeys.SPATIAL_SHAPE: np.array(array.shape[:-1]),
             MetaKeys.ORIGINAL_CHANNEL_DIM: -1,
-            FILES_KEY: "\0".join(map(str, source.files)),  # One string, so that series of any length can be collated.
+            FILES_KEY: "\0".join(map(str, source.parts)),  # One string, so that series of any length can be collated.
+            CHANNELS_KEY: json.dumps(geometry.channels),
         }
 
     def _decode(self, source: Source) -> tuple[np.ndarray, Geometry]:
@@ -131,4 +135,13 @@ class MaskWriter(ImageWriter):
 
 
 def _source(paths: tuple[Path, ...]) -> Source:
-    return as_source(paths[0]) if len(paths) == 1 else Source(paths[0].parent.name, paths, is_volume=True)
+    if len(paths) > 1 and format_by_name(paths[0].name) in (Format.DICOM, None):
+        return Source(paths[0].parent.name, paths, is_volume=True)
+    first = as_source(paths[0])
+    if len(paths) == 1 or paths == first.parts:
+        return first
+    if format_by_name(paths[0].name) is Format.PICTURE:
+        raise InputError(
+            f"{paths[0]}: a list of pictures is not one image; give a DICOM series, or volumes as channels"
+        )
+    return Source(first.name, first.files, is_volume=True, channel_files=paths)

@@ -6,13 +6,16 @@ import tempfile
 from pathlib import Path
 
 from monai_fss.errors import InputError, printable
+from monai_fss.io.annotations.decathlon import DESCRIPTION
+from monai_fss.io.channels import unnamed
 from monai_fss.io.folders.sources import PathLike, Source
-from monai_fss.io.formats import data_files, stem
+from monai_fss.io.formats import stem
 from monai_fss.io.images.reading import read_geometry
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_drawn
 from monai_fss.label.outgoing import write_file
 from monai_fss.label.store import LabelStore
+from monai_fss.label.ties import write_json
 
 logger = logging.getLogger(__name__)
 
@@ -48,17 +51,18 @@ def copy_support(store: LabelStore, folder: Path, limit: int | None = None) -> i
     if not names:
         raise InputError(f"{store.folder}: no image has a submitted label")
     for name in names:
-        files, image, label = store.sources[name].files, folder / "images" / name, store.final[name]
-        if len(files) == 1:
-            _copy(files[0], image)
-            for file in data_files(files[0]):
+        source, image, label = store.sources[name], folder / "images" / name, store.final[name]
+        if len(files := source.files) == 1:
+            for file in (*source.parts, *source.data_files):
                 _copy(file, image.parent / file.relative_to(files[0].parent))
         else:  # A series gets a folder to itself, which gives it the same name there.
             for number, file in enumerate(files):
                 _copy(file, image / f"{number:05d}.dcm")
-        _copy_label(label, store.sources[name], folder / "masks")
+        if len(channels := source.channel_names or unnamed(len(source.channel_files))) > 1:
+            write_json(image.with_name(DESCRIPTION), {"channel_names": dict(enumerate(channels))})
+        _copy_label(label, source, folder / "masks")
         if not store.fingerprint(name).is_current():
-            raise InputError(f"{store.sources[name]}: changed while it was copied")
+            raise InputError(f"{source}: changed while it was copied")
     return len(names)
 
 

@@ -40,7 +40,8 @@ def write_view(source: Source, path: Path) -> None:
         Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture).save(path, compress_level=1)
     else:
         grid = Grid.of_view(scan.geometry)
-        values = scan.pixels if scan.geometry.placement is None else read_values(source)[0]
+        is_scaled = scan.geometry.placement is None or scan.geometry.channels  # A viewer shows a vector as colours.
+        values = scan.pixels if is_scaled else read_values(source)[0]
         channels = [grid.voxels(channel) for channel in np.moveaxis(values, -1, 0)]
         write_nrrd(channels[0] if len(channels) == 1 else np.stack(channels), grid, path, compress=False)
 

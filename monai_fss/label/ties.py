@@ -12,7 +12,6 @@ from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.folders.sources import Source
-from monai_fss.io.formats import data_files
 from monai_fss.io.guards import naming
 
 VERSION = 2
@@ -47,7 +46,7 @@ class Fingerprint:
         self._first = stamp(source.files[0])
         try:
             with naming(source):
-                self._files = data_files(source.files[0]) or source.files
+                self._files = source.data_files or source.parts
                 self.size = sum(file.stat().st_size for file in self._files)
         except InputError:
             self._files, self.size = source.files, -1
@@ -85,7 +84,7 @@ class Fingerprint:
             return False
 
     def _stamp(self) -> str:
-        return stamp(*dict.fromkeys((*self.source.files, *self._files)))
+        return stamp(*dict.fromkeys((*self.source.parts, *self._files)))
 
 
 def stamp(*files: Path) -> str:

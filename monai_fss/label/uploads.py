@@ -29,7 +29,9 @@ def add_image(store: LabelStore, image_id: str, upload: Path) -> str:
         raise InputError(str(error).replace(f"{upload}:", "The image")) from error
     store.refresh()
     if name := store.name_of(image_id) or store.name_of(file_name(image_id)):
-        grid = Grid.of_copy(read_values(store.sources[name]), copy)
+        values, geometry = read_values(store.sources[name])
+        is_one_channel = geometry.channels and not copy[1].channels  # as when x_0000 is opened without x_0001
+        grid = Grid.of_copy((values[..., :1] if is_one_channel else values, geometry), copy)
         if grid is None:
             raise InputError(f"There is already another image called {image_id!r}: rename this one")
     else:

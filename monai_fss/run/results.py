@@ -177,7 +177,8 @@ class ResultFolder:
 
     def _settings(self, task: Task) -> str:
         """A row has columns for the labels of all the drawings."""
-        return hashlib.sha256(repr((self._fingerprint, self._labels, task.drawn)).encode()).hexdigest()
+        settings = self._fingerprint, self._labels, task.drawn, task.source.channel_names
+        return hashlib.sha256(repr(settings).encode()).hexdigest()
 
     def _rewrite(self, name: str, slices: np.ndarray, task: Task, item: Item, notes: Notes) -> None:
         """Give a correction its image's mask name, and the format that goes with that."""

@@ -16,6 +16,7 @@ from torch import Tensor
 from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.io.atomic import atomic_write
+from monai_fss.io.channels import Channels, shared_channels
 from monai_fss.io.formats import format_by_content
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.weights import nest, unnest
@@ -40,6 +41,7 @@ class SavedPrototype:
         built_in_weight: how many of its images the built-in prototype stands for; 0 in files from before release 0.3.
         defers: whether the built-in prototype answers for the images that are more like its own.
         pixel_weights: a digest of the weights that made its pixel-level sums. Files before version 4 have neither.
+        channels: those of its supports. Files before version 4 were made from grey or colour images.
         digest: of the file that it was read from.
     """
 
@@ -51,6 +53,7 @@ class SavedPrototype:
     built_in_weight: float
     defers: bool = False
     pixel_weights: str = ""
+    channels: Channels = ()
     digest: str = ""
 
     @property
@@ -66,6 +69,7 @@ class SavedPrototype:
             unannotated=self.unannotated and other.unannotated,
             built_in_weight=self.built_in_weight + other.built_in_weight,
             defers=self.defers or other.defers,
+            channels=shared_channels([self.channels, other.channels]) or (),
             digest=self.digest + other.digest,
         )
 
@@ -74,7 +78,7 @@ class SavedPrototype:
         sums = self.sums.to_tensors()
         tensors = {"values": sums.pop("values"), "shapes": sums.pop("shapes", torch.zeros(len(self.names), 1, 1, 1))}
         tensors |= nest("sums", sums) | nest("decoder", self.decoder)
-        keys = ("names", "backbone", "unannotated", "built_in_weight", "defers", "pixel_weights")
+        keys = ("names", "backbone", "unannotated", "built_in_weight", "defers", "pixel_weights", "channels")
         write_tensors(path, PROTOTYPE, tensors, {key: getattr(self, key) for key in keys})
 
     @classmethod
@@ -88,6 +92,7 @@ class SavedPrototype:
             names = [str(name) for _, name in zip(sums.values, header["names"], strict=True)]
             kinds = {"unannotated": bool, "built_in_weight": float, "defers": bool, "pixel_weights": str}
             later_keys = {key: kind(header.get(key, kind())) for key, kind in kinds.items()}
+            later_keys["channels"] = tuple(map(str, header.get("channels", ())))
             decoder = unnest("decoder", tensors)
             return cls(sums, names, header["backbone"], decoder, **later_keys, digest=file_digest(path))
         except (KeyError, RuntimeError, TypeError, ValueError) as error:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from monai_fss.io.channels import Channels
 from monai_fss.support.dermoscopy import BuiltIn, Statistics, is_skin
 from monai_fss.support.labels import OBJECT, UNNAMED, Values, is_binary, labels_in
 from monai_fss.support.prototype_file import SavedPrototype
@@ -22,6 +23,7 @@ class Record(NamedTuple):
     note: str
     skin: Statistics
     image: str = ""  # as `Support.image`
+    channels: Channels = ()
 
     @property
     def group(self) -> str:

@@ -41,8 +41,8 @@ class SupportState:
         if header["basis"] != basis:
             return None
         records = {
-            key: Record(digest, tuple(values), origin, note, Statistics(*skin), image)
-            for key, (digest, values, origin, note, skin, image) in header["records"].items()
+            key: Record(digest, tuple(values), origin, note, Statistics(*skin), image, tuple(channels))
+            for key, (digest, values, origin, note, skin, image, channels) in header["records"].items()
         }
         groups = {record.group for record in records.values()}
         totals = {group: SupportSums.from_tensors(unnest(group, tensors)) for group in groups}

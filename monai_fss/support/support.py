@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from monai_fss.errors import InputError
 from monai_fss.inference.drawn.drawing import EMPTY, Drawing
+from monai_fss.io.channels import Channels
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.reading import Scan
 from monai_fss.io.sampling import middles, nearest
@@ -54,6 +55,7 @@ class Support:
         origin: where its masks came from.
         fiedler: (N, g, g), the spectral step's maps, if that made the masks.
         drawing: all of a volume that came with a mask.
+        channels: those that its pixels were mixed from.
     """
 
     pixels: np.ndarray
@@ -65,6 +67,7 @@ class Support:
     origin: Origin = "mask"
     fiedler: np.ndarray | None = None
     drawing: Drawing | None = None
+    channels: Channels = ()
 
     def tensors(self, device: torch.device | str = "cpu", size: int | None = SUPPORT_SIZE) -> tuple[Tensor, Tensor]:
         """Return the (N, C, H, W) uint8 images and (N, 1, H, W) label values, squashed to ``size`` if there is one.
@@ -81,7 +84,7 @@ class Support:
     @cached_property
     def digest(self) -> str:
         """Differs between any two supports that give different sums."""
-        digest = hashlib.sha256(repr((self.pixels.shape, self.boxes, self.values)).encode())
+        digest = hashlib.sha256(repr((self.pixels.shape, self.boxes, self.values, self.channels)).encode())
         for array in (self.pixels, self.masks, self.whole, self.drawing.mask if self.drawing else None):
             digest.update(b"none" if array is None else np.ascontiguousarray(array).data)
         digest.update(self.image.encode())
@@ -109,10 +112,12 @@ def make_support(scan: Scan, mask: np.ndarray | None = None, box: Sequence | Non
     if mask is not None and box is not None:
         raise InputError("a support takes a mask or boxes, not both")
     if mask is not None:
-        return _masked(scan, np.asarray(mask))
-    if box is not None:
-        return _boxed(scan, [box] if len(box) and np.isscalar(box[0]) else box)
-    return Support(_squash(scan, _spread(np.arange(len(scan.pixels)), OBJECT_SLICES)))
+        support = _masked(scan, np.asarray(mask))
+    elif box is not None:
+        support = _boxed(scan, [box] if len(box) and np.isscalar(box[0]) else box)
+    else:
+        support = Support(_squash(scan, _spread(np.arange(len(scan.pixels)), OBJECT_SLICES)))
+    return replace(support, channels=scan.geometry.channels)
 
 
 def _masked(scan: Scan, mask: np.ndarray) -> Support:

@@ -20,6 +20,7 @@ from tqdm import tqdm
 from monai_fss.cache import software_digest
 from monai_fss.errors import InputError
 from monai_fss.inference.drawn.drawing import Drawing
+from monai_fss.io.channels import Channels, check_channels, describe_channels, shared_channels
 from monai_fss.io.images.reading import Scan
 from monai_fss.networks.migration import decoder_for
 from monai_fss.networks.prototype import Prototype
@@ -58,6 +59,7 @@ class SupportSet:
 
     Attributes:
         labels: the value and name of each of the network's labels, in order.
+        channels: those of the supports, which a query must have too; None with no support.
         selection: which supports are in the prototype.
         notes: lines for the user on what was read.
         fingerprint: changes whenever the supports would change a result.
@@ -131,9 +133,10 @@ class SupportSet:
     def add_loader(self, key: str, load: Loader) -> None:
         """Add or replace a support that ``load`` reads. It is called again to remove it, and for fine-tuning."""
         given = load()
+        check_channels(given.channels, self._channels(without=key), "the rest of the support")
         support = with_masks(self.network, given)
         skin, sums = self._built_in.measure(self.network, support), self._sum(support)
-        record = Record(given.digest, support.values, support.origin, support.note, skin, given.image)
+        record = Record(given.digest, support.values, support.origin, support.note, skin, given.image, given.channels)
         if key in self:
             self.remove(key)
         if (totals := self._totals) is not None:
@@ -247,7 +250,8 @@ class SupportSet:
         self.apply()
         names, backbone, blend = list(self.labels.values()), self.network.encoder.backbone, self.selection.blend
         origins = self.selection.unannotated, blend.weight, blend.defers
-        SavedPrototype(self.sums(), names, backbone, self._decoder, *origins, self._pixel_weights()).write(Path(path))
+        saved = SavedPrototype(self.sums(), names, backbone, self._decoder, *origins, self._pixel_weights())
+        replace(saved, channels=self.channels or ()).write(Path(path))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Save the running sums and the supports' names, so that `load_state` need not encode them again."""
@@ -275,6 +279,10 @@ class SupportSet:
         saved = SavedPrototype.read(path)
         if saved.backbone != self.network.encoder.backbone:
             raise InputError(f"{path}: was made with the encoder {saved.backbone}, not {self.network.encoder.backbone}")
+        try:
+            check_channels(saved.channels, self._channels(), "the rest of the support")
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
         if saved.decoder:
             self.use_decoder(saved.decoder)
         if saved.pixel_weights != self._pixel_weights():
@@ -282,6 +290,10 @@ class SupportSet:
         self._saved = saved if self._saved is None else self._saved + saved
         note = f"Support: a saved prototype{' with a fine-tuned decoder' if saved.decoder else ''}."
         return Listed({}, saved.labels, [note])
+
+    def _channels(self, without: str | None = None) -> Channels | None:
+        each = [entry.record.channels for key, entry in self._entries.items() if key != without]
+        return shared_channels([*each, self._saved.channels] if self._saved else each)
 
     def _pixel_weights(self) -> str:
         """A digest of the weights that the pixel-level sums hold for; empty if the decoder has none."""
@@ -318,6 +330,9 @@ class SupportSet:
         names = self._read.names | {value: name for value, name in self._picked.items() if name}
         self.labels = {value: names.get(value) or default_name(value, selection.values) for value in selection.values}
         self.notes = self._read.notes + describe(self._records(), selection.left_out, self.labels)
+        self.channels = self._channels()
+        if self.channels:
+            self.notes.append(f"Each image has {describe_channels(self.channels)}.")
         if self._entries and self._saved is None:
             self.notes.append(selection.blend.note(bool(selection.kept)))
         digests = [record.digest for record in selection.kept.values()]

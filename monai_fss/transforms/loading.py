@@ -1,20 +1,24 @@
 """From a file or an array to the network's input."""
 
+import json
 import os
 import zlib
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from monai.utils import ImageMetaKey, MetaKeys, SpaceKeys, convert_to_numpy
 
 from monai_fss.errors import InputError
+from monai_fss.io.channels import PERHAPS_COLOURS, unnamed
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.geometry import LPS_TO_RAS, Geometry
 from monai_fss.io.guards import naming
-from monai_fss.io.images.frames import Frames
+from monai_fss.io.images.frames import Frames, could_be_alpha, could_be_colours
 from monai_fss.io.images.reading import Scan, read_image, scan_from_array, to_scan
-from monai_fss.io.monai_io import FILES_KEY
+from monai_fss.io.monai_io import CHANNELS_KEY, FILES_KEY
 
 Image = str | os.PathLike[str] | Source | Scan | np.ndarray | torch.Tensor
 
@@ -23,17 +27,13 @@ def load_scan(image: Image, size: int | None) -> Scan:
     """Return any kind of image as slices of ``size`` x ``size``, or of their own size.
 
     In memory, a picture is (H, W), (H, W, C) or (C, H, W), and a volume (X, Y, Z) or (C, X, Y, Z). A volume is turned
-    upright by the affine of a ``MetaTensor``, and otherwise taken to be in RAS order, as MONAI takes it.
+    upright by the affine of a ``MetaTensor``, and otherwise taken to be in RAS order, as MONAI takes it. C is up to 4.
     """
     if isinstance(image, str | os.PathLike | Source):
         return read_image(image, size)
     if not isinstance(image, Scan):
         with naming("the array"):
-            frames = _frames_in_memory(image)
-            if FILES_KEY not in getattr(image, "meta", {}) or not 0 <= frames.values.min() <= frames.values.max() <= 1:
-                return to_scan(frames, size)
-        # `ScanReader` has scaled it for display, and a volume must not be windowed twice.
-        image = Scan(np.rint(255 * frames.geometry.upright(frames.values)).astype(np.uint8), frames.geometry)
+            return _scan_in_memory(image, size)
     return Scan(squashed(image.pixels, size), image.geometry)
 
 
@@ -74,6 +74,30 @@ def _checksum(pixels: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(some if some.dtype == np.uint8 else np.rint(255 * some), np.uint8).data)
 
 
+def _scan_in_memory(image: np.ndarray | torch.Tensor, size: int | None) -> Scan:
+    frames, meta = _frames_in_memory(image), getattr(image, "meta", {})
+    values, geometry, count = frames.values, frames.geometry, frames.values.shape[-1]
+    noted = tuple(json.loads(meta.get(CHANNELS_KEY, "[]")))
+    if FILES_KEY in meta and count in (1, 3) and 0 <= values.min() <= values.max() <= 1:
+        # `ScanReader` has scaled it for display, and a volume must not be windowed twice.
+        pixels = np.rint(255 * geometry.upright(values)).astype(np.uint8)
+        return Scan(squashed(pixels, size), replace(geometry, channels=noted if count == 3 else ()))
+    if len(noted) == count or _are_channels(frames, meta):
+        channels = noted if len(noted) == count else unnamed(count)
+        return to_scan(Frames(values, replace(geometry, channels=channels)), size)
+    scan = to_scan(frames, size)
+    return Scan(scan.pixels, replace(geometry, channels=PERHAPS_COLOURS)) if count == 3 and geometry.is_volume else scan
+
+
+def _are_channels(frames: Frames, meta: Mapping[str, Any]) -> bool:
+    values, count = frames.values, frames.values.shape[-1]
+    if not frames.geometry.is_volume:
+        return count in (2, 4) and values.dtype != np.uint8 and not could_be_alpha(values[..., -1])
+    if count == 3:  # MONAI keeps a NIfTI's header, in which colours never lie along the fourth axis.
+        return bool(meta.get("dim", [0])[0] == 4) or not could_be_colours(values)
+    return count > 1
+
+
 def _frames_in_memory(image: np.ndarray | torch.Tensor) -> Frames:
     meta = getattr(image, "meta", {})
     affine = np.asarray(meta.get(MetaKeys.AFFINE, np.eye(4)), float)
@@ -108,11 +132,11 @@ def _channel_last(image: np.ndarray | torch.Tensor, is_placed: bool) -> np.ndarr
             return np.moveaxis(array, 0, -1)
         case (_, _, last):
             return array if last <= 4 and not read_as_volume else array[..., None]
-        case (1 | 3, second, _, _) if is_placed or second not in (1, 3):  # and not a batch of pictures
+        case (1 | 2 | 3 | 4, second, _, _) if is_placed or second not in (1, 3):  # and not a batch of pictures
             return np.moveaxis(array, 0, -1)
     raise InputError(
         "an image must be an array of numbers, (H, W), (H, W, C) or (C, H, W) for a picture and (X, Y, Z) or "
-        f"(1 or 3, X, Y, Z) for a volume, not {array.dtype} {array.shape}"
+        f"(1 to 4, X, Y, Z) for a volume, not {array.dtype} {array.shape}"
     )
 
 

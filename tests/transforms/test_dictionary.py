@@ -70,8 +70,8 @@ def test_a_ct_from_our_reader_is_not_windowed_twice(tmp_path):
         assert np.array_equal(load_scan(image, 64).pixels, read_image(tmp_path / "ct.nii", 64).pixels)
 
 
-@pytest.mark.parametrize("shape", [(9,), (1, 3, 20, 20), (4, 20, 20, 20), (1, 1, 20, 20, 20)])
-def test_a_batch_or_several_modalities_are_refused(shape):
+@pytest.mark.parametrize("shape", [(9,), (1, 3, 20, 20), (5, 20, 20, 20), (1, 1, 20, 20, 20)])
+def test_a_batch_or_too_many_channels_are_refused(shape):
     with pytest.raises(InputError, match="for a volume, not"):
         load_scan(torch.zeros(shape), 224)
 

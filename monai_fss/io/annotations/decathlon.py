@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from monai_fss.io.annotations.annotation import VOID, Annotation
+from monai_fss.io.channels import Channels
+from monai_fss.io.formats import natural_order
 from monai_fss.io.guards import naming
 
 DESCRIPTION = "dataset.json"
 FIRST_CHANNEL = "_0000"  # nnU-Net adds it to an image's name, and not to its mask's.
+_NORMALISATIONS = ("zscore", "nonorm", "nonct", "rescale_to_0_1", "rgb_to_0_1")  # nnU-Net takes these for a name.
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Description:
 
     annotation: Annotation = field(default_factory=lambda: Annotation({}))
     image_of: dict[str, str] = field(default_factory=dict)
-    channels: int = 1
+    channels: Channels = ()
 
 
 def describe(folder: Path) -> Description:
@@ -39,8 +42,15 @@ def describe(folder: Path) -> Description:
         }
         if isinstance(listed := content.get("dataset"), dict):  # nnU-Net's, for files that lie elsewhere
             image_of |= {posixpath.normpath(c["label"]): posixpath.normpath(c["images"][0]) for c in listed.values()}
-        channels = len(content.get("channel_names") or content.get("modality") or ())
+        channels = _channels(content.get("channel_names") or content.get("modality"))
         return Description(Annotation(_names(content.get("labels")), is_numbered=True), image_of, channels)
+
+
+def _channels(named: Any) -> Channels:
+    if isinstance(named, dict):
+        named = [named[key] for key in sorted(named, key=natural_order)]
+    names = map(str, named) if isinstance(named, list) else ()
+    return tuple("" if name.lower() in _NORMALISATIONS else name for name in names)
 
 
 def _names(labels: Any) -> dict[int, str]:

@@ -27,7 +27,6 @@ NAMED_MASK = "mask by its name"
 _MARKED = re.compile(rf"(?:^|[/ _.-])(?:{MASK_WORD})(?:/|$)|annot/", re.IGNORECASE)
 _JUST_A_MASK = re.compile(rf"(?:{MASK_WORD})(?:_\d)?", re.IGNORECASE)
 _SLICERS_SUFFIX = re.compile(rf"[ _.-](?:{MASK_WORD})$", re.IGNORECASE)
-_CHANNEL = re.compile(r"(.*?)(?<![^/])images(T[rs]/.+)_(\d{4})")
 _PREVIEW = re.compile(r"(.*/|)(?:(preview_\w+|label_viz)\.png|Visualization/[^/]+)")
 
 
@@ -157,16 +156,6 @@ def _classes(base: Path, folder: str, names: list[str], files: Files) -> list[st
         return []
     drawn = [name for name in volumes if is_class_file(base / name)]
     return drawn if len(drawn) > 1 and are_class_names(drawn) else []
-
-
-def refuse_channels(base: Path, files: Files) -> None:
-    """nnU-Net keeps each channel of an image in a file of its own. Other data sets number their cases so."""
-    parts = {name: match.groups() for name in files if "imagesT" in name and (match := _CHANNEL.fullmatch(stem(name)))}
-    known, stems = set(parts.values()), {stem(name) for name in files} if parts else set()
-    for name, (root, case, channel) in parts.items():
-        is_second = channel == "0001" and (root, case, "0000") in known and f"{root}labels{case}_0001" not in stems
-        if is_second and (f"{root}labels{case}" in stems or describe(base / root).channels > 1):
-            raise InputError(f"{base / name}: is a second channel, and images of several are not read: keep one")
 
 
 def _is_named_after(mask: str, image: str) -> bool:

@@ -40,7 +40,7 @@ def pair_masks(images: Sequence[Source], masks_root: PathLike) -> Pairing:
     masks = find_masks(masks_root).sources
     if Path(masks_root).is_file() and len(images) == len(masks) == 1:
         return Pairing({images[0]: masks[0]}, [], [])
-    image_files = {image.files[0].absolute() for image in images}
+    image_files = {file.absolute() for image in images for file in image.channel_files or image.files[:1]}
     masks = [
         mask for mask in masks if mask.files[0].absolute() not in image_files
     ] or masks  # The folder may hold both.

@@ -3,19 +3,21 @@
 import hashlib
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from monai_fss.digests import file_digest
 from monai_fss.errors import InputError
 from monai_fss.io.annotations import layouts
 from monai_fss.io.annotations.annotation import Annotation
-from monai_fss.io.annotations.decathlon import DESCRIPTION
+from monai_fss.io.annotations.decathlon import DESCRIPTION, FIRST_CHANNEL
 from monai_fss.io.annotations.finding import find_annotations
+from monai_fss.io.channels import Channels
 from monai_fss.io.folders import ph2_layout
-from monai_fss.io.formats import Format, data_files, format_by_content, format_by_name
+from monai_fss.io.folders.channel_files import channel_files, channel_names
+from monai_fss.io.formats import Format, data_files, format_by_content, format_by_name, stem
 from monai_fss.io.guards import naming
 from monai_fss.io.images.pictures import count_pages, open_picture
 from monai_fss.io.own_folders import FINAL, LEDGER_FOLDER, MASKS, PROBABILITIES
@@ -42,6 +44,8 @@ class Source:
     `name` is its POSIX path from the folder that was searched. `is_volume` tells that its mask is not a picture.
     `is_regular` is false for DICOM slices that are tilted or unevenly spaced, which NIfTI cannot hold.
     A mask that has an `annotation` may be named after its image, and share its file with others.
+    An image with a file for each channel goes by the first. `channel_files` has them all, even one that is missing, and
+    `channel_names` what its data set calls them.
     """
 
     name: str
@@ -49,11 +53,25 @@ class Source:
     is_volume: bool = False
     is_regular: bool = True
     annotation: Annotation | None = field(default=None, compare=False, repr=False)
+    channel_files: tuple[Path, ...] = ()
+    channel_names: Channels = ()
+
+    @property
+    def parts(self) -> tuple[Path, ...]:
+        """Its `files`, or the `channel_files` that exist."""
+        return tuple(filter(Path.exists, self.channel_files)) or self.files
+
+    @property
+    def data_files(self) -> tuple[Path, ...]:
+        """The files of voxels that its headers name."""
+        return tuple(
+            file for part in (self.parts if self.channel_files else self.files[:1]) for file in data_files(part)
+        )
 
     def digest(self) -> str:
         """A digest of its bytes: a file's size and date can stay the same when it changes."""
-        files = (*self.files, *data_files(self.files[0]))
-        return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()
+        digests = "".join(map(file_digest, (*self.parts, *self.data_files)))
+        return hashlib.sha256(digests.encode()).hexdigest()
 
     def __str__(self) -> str:
         """Its place on the disk, for messages."""
@@ -102,12 +120,12 @@ def data_set_folder(path: Path) -> Path:
 
 
 def as_source(source: Source | PathLike) -> Source:
-    """The one image at a path: a file, or the folder of a DICOM series."""
+    """The one image at a path: a file, the first of a file for each channel, or the folder of a DICOM series."""
     if isinstance(source, Source):
         return source
     path = Path(source)
     if not path.is_dir():
-        return Source(path.name, (path,))
+        return _with_channels([Source(path.name, (path,))], is_alone=True)[0]
     sources = find_images(path).sources
     if len(sources) > 1:
         raise InputError(f"{path}: holds {len(sources)} images where one is expected")
@@ -140,7 +158,6 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
         taken = {part for each in annotations for part in each.files}
         formats = {name: format for name, format in formats.items() if name not in taken}
     elif is_folder:
-        layouts.refuse_channels(base, formats)
         others |= layouts.mask_files(base, formats)
     passed_over.update(others.values())
     for name, format in formats.items():
@@ -157,6 +174,7 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
         else:
             suffix = path.suffix.lower()
             passed_over[f"{suffix} file" if suffix[1:2].isalpha() and len(suffix) <= 6 else "other file"] += 1
+    sources = sources if masks else _with_channels(sources, is_alone=not is_folder)
     for name, files, is_volume, is_regular in sorter.images() if sorter else ():
         sources.append(Source(name, tuple(base / file for file in files), is_volume, is_regular))
 
@@ -164,6 +182,25 @@ def _find(root: Path, exclude: Iterable[PathLike], masks: bool) -> Listing:
         found = ", ".join(f"{kind}: {count}" for kind, count in passed_over.most_common(5))
         raise InputError(f"{root}: holds no {'masks' if masks else 'images'}" + (f" ({found})" if found else ""))
     return Listing(sorted(sources, key=lambda source: source.name), passed_over)
+
+
+def _with_channels(sources: list[Source], is_alone: bool) -> list[Source]:
+    """Make one image of the files of its channels. A first channel that `is_alone` finds the others beside it."""
+    folders: dict[Path, dict[str, Source]] = defaultdict(dict)
+    for source in sources:
+        folders[source.files[0].parent][source.files[0].name] = source
+    images = []
+    for folder, named in folders.items():
+        declared, names = channel_names(folder), list(named)
+        if is_alone:
+            is_first = stem(names[0]).endswith(FIRST_CHANNEL) and (folder / names[0]).exists()
+            names = [path.name for path in folder.iterdir()] if is_first else []
+        files = channel_files(folder, names, len(declared))
+        for name, source in named.items():
+            paths = files.get(name, ())
+            if name == next((path.name for path in paths if path.name in named), name):
+                images.append(replace(source, channel_files=paths, channel_names=declared))
+    return images
 
 
 def _walk(

@@ -24,6 +24,7 @@ class Frames:
         extent: for frames decoded at reduced size, the part of them (left, top, right, bottom) that the picture fills.
         padding: ranges of values (lowest, highest), in rising order, that only fill what is outside the field of view.
         is_hounsfield: whether the file says that its values are a CT's.
+        are_timed: whether the header gives its channels a step in time, so that they may be time points.
     """
 
     values: np.ndarray
@@ -35,6 +36,22 @@ class Frames:
     extent: Extent | None = None
     padding: tuple[Range, ...] = ()
     is_hounsfield: bool = False
+    are_timed: bool = False
+
+
+def could_be_colours(values: np.ndarray) -> bool:
+    """Whether the last axis, of which no header says what it is, holds the levels of RGB or RGBA and not channels."""
+    if values.shape[-1] != 3 and not (values.shape[-1] == 4 and could_be_alpha(values[..., 3])):
+        return False
+    if values.dtype == np.uint8:
+        return True
+    peak = values.max()
+    return bool(values.min() >= 0 and (peak <= 1 or (peak <= 255 and not (values % 1).any())))
+
+
+def could_be_alpha(values: np.ndarray) -> bool:
+    """Most of what is not transparent is opaque."""
+    return bool(2 * np.count_nonzero(values == values.max()) >= np.count_nonzero(values))
 
 
 def rescale(stored: np.ndarray, slope: float, intercept: float) -> np.ndarray:

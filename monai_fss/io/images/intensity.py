@@ -1,6 +1,7 @@
 """From a file's values to the 256 levels that the encoder was trained on."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,32 @@ Curve = Callable[[np.ndarray], np.ndarray]
 # Hounsfield units and their levels: most go to soft tissue, and the rest keep lung and bone from being flat.
 CT_CURVE = ((-1000, -160, 240, 1500), (0, 32, 232, 255))
 PERCENTILES = (0.5, 99.5)
+# The red, green and blue of each channel, by their number. Where all are equal, the mix is that grey.
+# Four are equally bright, and over 60 degrees apart, which takes shares below zero.
+CHANNEL_COLOURS = {
+    2: np.array([(1, 0.5, 0), (0, 0.5, 1)], np.float32),
+    3: np.eye(3, dtype=np.float32),
+    4: np.array([(0.6, 0.25, -0.1), (0.05, 0.65, 0.05), (-0.1, 0.25, 0.6), (0.45, -0.15, 0.45)], np.float32),
+}
 _SAMPLE_SIZE = 500_000
 
 
 def display_map(frames: Frames) -> Curve:
-    """The one function that takes every slice of `frames` to uint8."""
+    """The one function that takes every slice of `frames` to uint8. Channels are scaled each alone, and mixed."""
+    if not frames.geometry.channels:
+        return _level_map(frames)
+    count = frames.values.shape[-1]
+    maps = [_level_map(replace(frames, values=frames.values[..., index, None])) for index in range(count)]
+
+    def to_colours(part: np.ndarray) -> np.ndarray:
+        # No matrix product, whose threads would compete with the network's.
+        shares = (maps[index](part[..., index, None]) * colour for index, colour in enumerate(CHANNEL_COLOURS[count]))
+        return np.rint(sum(shares)).clip(0, 255).astype(np.uint8)
+
+    return to_colours
+
+
+def _level_map(frames: Frames) -> Curve:
     values = frames.values
     curve = _choose_curve(frames)
     if curve is None:
@@ -55,7 +77,7 @@ def _choose_curve(frames: Frames) -> Curve | None:
     if frames.is_hounsfield:  # Whatever its window, so that a slice looks the same alone as in its series.
         return _ct_curve
     # A scan's curve comes from its values alone: a NIfTI copy has no window and no modality, and must look the same.
-    is_scan = grey and geometry.placement is not None and geometry.shape[0] > 1
+    is_scan = bool(geometry.channels) or (grey and geometry.placement is not None and geometry.shape[0] > 1)
     if not is_scan and frames.window:
         return frames.window
     if not is_scan and values.dtype == np.uint8 and frames.bits >= 8:

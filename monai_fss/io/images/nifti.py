@@ -17,13 +17,14 @@ from monai_fss.io.guards import UnusableError
 from monai_fss.io.images.frames import Frames, rescale
 from monai_fss.io.images.nifti_header import MILLIMETRES_PER_UNIT, copied_fields, is_itks
 from monai_fss.io.images.pictures import UPRIGHT
-from monai_fss.io.images.volumes import INFLATES, as_frames, volume_geometry
+from monai_fss.io.images.volumes import INFLATES, as_frames, check_channel_count, volume_geometry
 from monai_fss.io.units import millimetres
 
 # Left in the description of a series' mask, so that it can later be compared with one PNG for each slice.
 NAMES_RISE, NAMES_FALL = b"DICOM file names rise with k", b"DICOM file names fall with k"
 _MOST_INFLATION = 1032  # of any deflate stream
 _MOST_OFFSET, _MOST_PADDING = 2**28, 2**20
+_TIME_BITS, _TIME_UNITS, _TIME_SERIES = 0b111000, (8, 16, 24), 2001
 
 
 def read_nifti(path: Path) -> Frames:
@@ -43,8 +44,10 @@ def read_nifti(path: Path) -> Frames:
         geometry = _geometry(image, kind.header_class(block, check=False), path)
         stored = _read_voxels(image.dataobj, stream, voxel_file.stat().st_size)
     if stored.dtype.names:
-        return as_frames(structured_to_unstructured(stored), geometry)
-    return as_frames(rescale(stored, float(image.dataobj.slope), float(image.dataobj.inter)), geometry)
+        return as_frames(structured_to_unstructured(stored), geometry, is_colour=True)
+    values = rescale(stored, float(image.dataobj.slope), float(image.dataobj.inter))
+    frames = as_frames(values, geometry, None if _is_byte_vector(image) else False)
+    return replace(frames, are_timed=_has_time_points(image))
 
 
 def open_unzipped(path: Path, files: ExitStack) -> Any:
@@ -56,10 +59,11 @@ def open_unzipped(path: Path, files: ExitStack) -> Any:
 
 def _geometry(image: Any, header: Any, path: Path) -> Geometry:
     """`header` is as it is stored; nibabel has repaired the image's."""
-    # ITK saves a colour picture as a vector along the fifth axis.
-    is_colour = image.shape[3:] in ((1, 3), (1, 4)) and image.get_data_dtype() == np.uint8
-    shape = image.shape[:3] if is_colour else image.shape
-    geometry = volume_geometry(shape[:2] if is_colour and shape[2] == 1 else shape, image.affine, _units(header))
+    if sum(length != 1 for length in image.shape[3:]) > 1:
+        raise UnusableError("holds both time points and channels: save one time point to a file")
+    check_channel_count(math.prod(image.shape[3:]))
+    is_flat_vector = image.shape[2:4] == (1, 1) and math.prod(image.shape[4:]) > 1  # as ITK saves two axes
+    geometry = volume_geometry(image.shape[: 2 if is_flat_vector else 3], image.affine, _units(header))
     fields = copied_fields(header, image.affine, geometry.stored_shape[::-1])
     description, rising = header["descrip"].item(), tuple(range(geometry.stored_shape[0]))
     return replace(
@@ -71,6 +75,18 @@ def _geometry(image: Any, header: Any, path: Path) -> Geometry:
         says_upright=description.startswith(UPRIGHT.encode()),
         file=path,
     )
+
+
+def _is_byte_vector(image: Any) -> bool:
+    """ITK saves a colour picture as a vector along the fifth axis."""
+    return image.shape[3:4] == (1,) and image.get_data_dtype() == np.uint8
+
+
+def _has_time_points(image: Any) -> bool:
+    """A unit of time says nothing by itself: ITK gives every fourth axis steps of one second."""
+    header, has_fourth_axis = image.header, math.prod(image.shape[3:4]) > 1
+    has_step = int(header.get("xyzt_units", 0)) & _TIME_BITS in _TIME_UNITS and header["pixdim"][4] not in (0, 1)
+    return has_fourth_axis and (has_step or header.get("intent_code") == _TIME_SERIES)
 
 
 def _units(header: Any) -> list[float]:

@@ -1,6 +1,7 @@
 """Any image as upright 8-bit slices."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -12,6 +13,7 @@ from monai_fss.io.geometry import Geometry
 from monai_fss.io.guards import UnusableError, check_resized, check_size, naming
 from monai_fss.io.images.frames import Extent, Frames
 from monai_fss.io.images.intensity import Curve, display_map
+from monai_fss.io.images.joining import join_channels
 from monai_fss.io.images.nifti import read_nifti
 from monai_fss.io.images.pictures import read_picture
 from monai_fss.io.images.volumes import read_metaimage, read_nrrd
@@ -24,6 +26,7 @@ class Scan:
 
     Attributes:
         pixels: uint8 (D, H, W, C): upright slices, scaled for display. C is 1 or 3, and D is 1 for a picture.
+            An image of several channels has them mixed into three.
         geometry: its full size, and what it takes to put a mask back on the source.
     """
 
@@ -43,7 +46,7 @@ def read_image(source: Source | PathLike, size: int | None = None) -> Scan:
     """
     source = as_source(source)
     with naming(source):
-        return to_scan(read_frames(source, size), size)
+        return to_scan(_read_whole(source, size), size)
 
 
 def scan_from_array(array: np.ndarray, size: int | None = None) -> Scan:
@@ -58,11 +61,14 @@ def scan_from_array(array: np.ndarray, size: int | None = None) -> Scan:
 
 
 def read_values(source: Source | PathLike) -> tuple[np.ndarray, Geometry]:
-    """The upright slices (D, H, W, C) of `read_image` with the file's own values, such as Hounsfield units."""
+    """The upright slices (D, H, W, C) of `read_image` with the file's own values, such as Hounsfield units.
+
+    Channels are not mixed, so C may be up to 4.
+    """
     source = as_source(source)
     with naming(source):
-        frames = read_frames(source)
-        values = frames.geometry.upright(_without_alpha(frames.values))
+        frames = _read_whole(source)
+        values = frames.geometry.upright(_without_alpha(frames))
         return values.astype(values.dtype.newbyteorder("="), copy=False), frames.geometry
 
 
@@ -70,7 +76,7 @@ def read_geometry(source: Source | PathLike) -> Geometry:
     """The geometry that `read_image` would give. It decodes the file too, so a damaged one is refused alike."""
     source = as_source(source)
     with naming(source):
-        return read_frames(source, size=1).geometry
+        return _read_whole(source, size=1).geometry
 
 
 def format_of(source: Source) -> Format:
@@ -102,23 +108,46 @@ def read_frames(source: Source, size: int | None = None) -> Frames:
     return {Format.NIFTI: read_nifti, Format.NRRD: read_nrrd, Format.METAIMAGE: read_metaimage}[format](source.files[0])
 
 
+def _read_whole(source: Source, size: int | None = None) -> Frames:
+    """`read_frames` for an image, with all of its channels, and their names if its data set has them."""
+    frames = join_channels(source.channel_files, _read_file) if source.channel_files else read_frames(source, size)
+    count, names = len(frames.geometry.channels), source.channel_names
+    if count and names:
+        if count != len(names):
+            raise UnusableError(f"has {count} channels, but its dataset.json names {len(names)}")
+        return replace(frames, geometry=replace(frames.geometry, channels=names))
+    if frames.are_timed:
+        raise UnusableError(
+            f"holds {count} volumes that its header calls time points: save one to a file or, if they are channels, "
+            "name them as `modality` in a dataset.json beside it"
+        )
+    return frames
+
+
+def _read_file(path: Path) -> Frames:
+    with naming(path):
+        return read_frames(Source(path.name, (path,)))
+
+
 def to_scan(frames: Frames, size: int | None) -> Scan:
     """Scale decoded frames for display, turn them upright and squash them. Call it inside `naming`."""
-    frames = replace(frames, values=_without_alpha(frames.values))
+    frames = replace(frames, values=_without_alpha(frames))
+    colours = 3 if frames.geometry.channels else frames.values.shape[-1]
     check_size(*frames.geometry.shape)  # A DICOM series too may be cut across its stored slices.
-    check_resized(frames.geometry.shape[0], size or 1, frames.values.shape[-1])
+    check_resized(frames.geometry.shape[0], size or 1, colours)
     to_levels = display_map(frames)
     slices = frames.geometry.upright(frames.values)
     if not size and to_levels is np.asarray and frames.geometry.file and not frames.geometry.is_volume:
         return Scan(np.require(slices, requirements=["C", "W"]), frames.geometry)  # spares a huge picture a copy
-    pixels = np.empty((len(slices), size, size, slices.shape[-1]) if size else slices.shape, np.uint8)
+    pixels = np.empty((len(slices), *((size, size) if size else slices.shape[1:3]), colours), np.uint8)
     for index, values in enumerate(slices):
         if not size:
             _fill(pixels[index], values, to_levels)
         elif to_levels is np.asarray:
             pixels[index] = _squash(values, size, frames.extent)
         else:
-            pixels[index] = _squash(_fill(np.empty(values.shape, np.uint8), values, to_levels), size, frames.extent)
+            levels = _fill(np.empty((*values.shape[:2], colours), np.uint8), values, to_levels)
+            pixels[index] = _squash(levels, size, frames.extent)
     return Scan(pixels, frames.geometry)
 
 
@@ -129,9 +158,10 @@ def _fill(levels: np.ndarray, values: np.ndarray, to_levels: Curve) -> np.ndarra
     return levels
 
 
-def _without_alpha(values: np.ndarray) -> np.ndarray:
+def _without_alpha(frames: Frames) -> np.ndarray:
     """What is fully transparent becomes black. An alpha of zero throughout was never filled in."""
-    if values.shape[-1] not in (2, 4):
+    values = frames.values
+    if frames.geometry.channels or values.shape[-1] not in (2, 4):
         return values
     colour, alpha = values[..., :-1], values[..., -1:]
     return colour if alpha.all() or not alpha.any() else colour * (alpha != 0)

@@ -11,10 +11,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from monai_fss.io.channels import MAX_CHANNELS, unnamed
 from monai_fss.io.formats import detached_files, text_fields
 from monai_fss.io.geometry import LPS_TO_RAS, Geometry
 from monai_fss.io.guards import UnusableError, check_size
-from monai_fss.io.images.frames import Frames
+from monai_fss.io.images.frames import Frames, could_be_colours
 from monai_fss.io.images.itk_geometry import itk_placement, open_with_itk
 from monai_fss.io.units import millimetres
 
@@ -27,7 +28,7 @@ _NRRD_SPACES = {
 }
 _NRRD_DATA_FILE = {"data file", "datafile"}
 _NRRD_GRID_KINDS = ("domain", "space", "time", "???", "none")
-_NRRD_COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color", "vector")
+_NRRD_COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color")
 
 
 def read_nrrd(path: Path) -> Frames:
@@ -42,8 +43,11 @@ def read_nrrd(path: Path) -> Frames:
             grid.append(kinds.index("time"))
         others = [axis for axis in range(len(sizes)) if axis not in grid]
         count = math.prod(sizes[axis] for axis in others)
-        if count > 1 and not (count in (3, 4) and len(others) == 1 and kinds[others[0]] in _NRRD_COLOUR_KINDS):
-            raise UnusableError(f"holds {count} volumes (channels, time points or layers): save one to a file")
+        kind = kinds[others[0]] if len(others) == 1 else ""
+        is_colour = count in (3, 4) and kind in _NRRD_COLOUR_KINDS
+        if count > 1 and not is_colour and kind != "vector":
+            raise UnusableError(f"holds {count} volumes (time points or layers): save one to a file")
+        check_channel_count(count)
         affine = _nrrd_affine(header, [axis for axis in grid if is_placed[axis]])
         geometry = volume_geometry([sizes[axis] for axis in grid], affine, _nrrd_units(header, grid, affine))
         with detached[0].open("rb") if detached else file as voxel_file:
@@ -53,7 +57,7 @@ def read_nrrd(path: Path) -> Frames:
         raise UnusableError(
             "is ambiguous: its header does not say whether its axis of 3 holds colours or slices; set kinds"
         )
-    return as_frames(stored.transpose(*grid, *others), geometry)
+    return as_frames(stored.transpose(*grid, *others), geometry, is_colour or None)
 
 
 def read_nrrd_header(file: BinaryIO, may_detach: bool = False) -> dict[str, Any]:
@@ -138,8 +142,7 @@ def read_metaimage(path: Path) -> Frames:
     with open_with_itk(path, "MetaImageIO") as reader:
         shape, affine, channels = reader.GetSize(), itk_placement(reader), reader.GetNumberOfComponents()
         dtype = SimpleITK.GetArrayFromImage(SimpleITK.Image([1, 1], reader.GetPixelID())).dtype
-    if channels not in (1, 3, 4):
-        raise UnusableError(f"holds {channels} volumes (channels): save one to a file")
+    check_channel_count(channels)
     has_spacing = fields.keys() & {"ElementSpacing", "ElementSize"}
     unit = millimetres(fields.get("DistanceUnits", "").strip("?") or "mm") if has_spacing else 0.0
     geometry = volume_geometry(shape, affine, [unit] * 3)
@@ -170,7 +173,7 @@ def volume_geometry(shape: Sequence[int], affine: np.ndarray, units: Sequence[fl
         units: for each axis, the millimetres in one unit of `affine`; 0 if the file gives no length.
     """
     if (volumes := math.prod(shape[3:])) != 1:
-        raise UnusableError(f"holds {volumes} volumes (time points or channels): save one to a file")
+        raise UnusableError(f"holds {volumes} volumes along a fourth axis: save one to a file")
     columns, rows, frames = (int(length) for length in (*shape, 1, 1)[:3])
     geometry = Geometry((frames, rows, columns), True, _checked_affine(affine), is_2d=len(shape) == 2)
     if not np.allclose(units, 1):
@@ -181,11 +184,22 @@ def volume_geometry(shape: Sequence[int], affine: np.ndarray, units: Sequence[fl
     return geometry
 
 
-def as_frames(stored: np.ndarray, geometry: Geometry) -> Frames:
-    """From (columns, rows, frames, channels), where axes of length 1 may be missing."""
+def check_channel_count(count: int) -> None:
+    if count > MAX_CHANNELS:
+        raise UnusableError(f"holds {count} volumes: save one time point, or up to {MAX_CHANNELS} channels, to a file")
+
+
+def as_frames(stored: np.ndarray, geometry: Geometry, is_colour: bool | None = None) -> Frames:
+    """From (columns, rows, frames, channels), where axes of length 1 may be missing.
+
+    Where the header does not say whether it `is_colour`, the values do.
+    """
     if stored.dtype.kind == "c":
         raise UnusableError("holds complex numbers: save their magnitude")
-    return Frames(stored.reshape(*geometry.stored_shape[::-1], -1).transpose(2, 1, 0, 3), geometry)
+    values = stored.reshape(*geometry.stored_shape[::-1], -1).transpose(2, 1, 0, 3)
+    if values.shape[-1] == 1 or (could_be_colours(values) if is_colour is None else is_colour):
+        return Frames(values, geometry)
+    return Frames(values, replace(geometry, channels=unnamed(values.shape[-1])))
 
 
 def _checked_affine(affine: np.ndarray) -> np.ndarray:

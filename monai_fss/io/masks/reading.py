@@ -89,6 +89,8 @@ def read_mask_with_geometry(
 def _read_stored(source: Source, are_labels: bool = False) -> Drawn:
     is_picture = format_of(source) is Format.PICTURE
     frames = read_picture(source.files[0], as_mask=True) if is_picture else read_frames(source)
+    if count := len(frames.geometry.channels):
+        raise UnusableError(f"holds {count} volumes, and a mask is one: save its labels as the values of one volume")
     return label_values(frames.values, frames.is_lossy, are_labels=are_labels), frames.geometry
 
 

@@ -115,16 +115,6 @@ def test_a_dataset_json_may_say_which_mask_is_whose(tmp_path):
     assert (list(listed.loaders), listed.names[1]) == (["scans/img01.nii.gz"], "liver")
 
 
-def test_channels_are_refused_but_numbered_cases_are_not(tmp_path):
-    for name in ("imagesTr/x_0000", "imagesTr/x_0001", "labelsTr/x"):
-        volume(tmp_path / "channels" / f"{name}.nii.gz")
-    with pytest.raises(InputError, match=r"x_0001\.nii\.gz: is a second channel"):
-        find_images(tmp_path / "channels")
-    for name in ("imagesTr/x_0000", "imagesTr/x_0001", "labelsTr/x_0000", "labelsTr/x_0001"):
-        volume(tmp_path / "cases" / f"{name}.nii.gz")
-    assert len(list_folder(tmp_path / "cases").loaders) == 2
-
-
 @pytest.mark.parametrize("mask", ["{}/{}.nii.gz", "{}/segmentations/{}.nii.gz"])
 @pytest.mark.parametrize("prediction", ["{}.nii.gz", "{}/ct.nii.gz"])
 def test_class_files_need_no_images(tmp_path, mask, prediction):
