@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from monai_fss.errors import one_of
 from monai_fss.inference.looks import CLOSE, PRESETS, Look, look_again
 from monai_fss.inference.unannotated import predict
-from monai_fss.inference.volume import follow_shape, smooth_across_slices, to_greys
+from monai_fss.inference.volume import follow_shape, predict_slices, smooth_across_slices, to_greys
 from monai_fss.networks.encoder import checked_images
 from monai_fss.networks.head import Prediction
 from monai_fss.networks.segnet import FewShotSegNet
@@ -117,6 +117,7 @@ class FewShotInferer(Inferer):
         is_small = max(original.shape[1:] if original else slices.shape[2:]) <= INPUT_SIZE // 2
         is_many = len(slices) * len(prototype.values) * INPUT_SIZE**2 > MOST_LOGITS
         side, step = INPUT_SIZE // (1 + (is_small or is_many)), default_batch_size(network)
+        first_views = predict_slices(network, slices, step)
         for start in range(0, len(slices), step):
             part = slice(start, start + step)
             if prototype.tile:
@@ -125,7 +126,7 @@ class FewShotInferer(Inferer):
                 some = look_again(
                     partial(predict, network),
                     list(pixels[part]),
-                    predict(network, slices[part].contiguous()),
+                    next(first_views),
                     looks,
                     INPUT_SIZE,
                 )

@@ -1,12 +1,18 @@
 """Making the slices of a volume agree. Logits are (D, L, s, s) and are changed in place, so memory stays small."""
 
+from collections.abc import Iterator
+from itertools import chain, pairwise
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from monai_fss.inference.unannotated import predict
 from monai_fss.inference.volume_shape import blur, centres, place
 from monai_fss.networks.blocks import resize
-from monai_fss.networks.sums import SHAPE_GRID
+from monai_fss.networks.head import Prediction
+from monai_fss.networks.segnet import FewShotSegNet, to_view
+from monai_fss.networks.sums import CELLS, SHAPE_GRID, hypercolumns, token_grid
 
 NEIGHBOUR_WEIGHT = 0.6
 MOST_SMOOTHING = 3.0  # in logits
@@ -19,6 +25,26 @@ GREY_WEIGHT = 0.35
 FAINTEST = 0.15  # what still counts as evidence for placing the shape
 OUTLINE = 0.45  # where the mean of the evidence and the shape is cut
 MOST_CHANGE = 3.0  # in logits
+
+
+def predict_slices(network: FewShotSegNet, slices: Tensor, step: int) -> Iterator[Prediction]:
+    """Predict for (D, C, H, W) slices, ``step`` at a time. The decoder also sees how each one's neighbours respond."""
+    prototype, parts = network.prototype, (part.contiguous() for part in slices.split(step))
+    if prototype.distilled or prototype.unannotated:
+        yield from (predict(network, part) for part in parts)
+        return
+
+    def encoded(part: Tensor) -> tuple[list[Tensor], Tensor, Tensor]:
+        levels = network.encode(views := to_view(part))
+        return levels, views, prototype(hypercolumns(levels))[:, :, : CELLS**2].unflatten(3, token_grid(levels))
+
+    before = None
+    for own, following in pairwise(chain(map(encoded, parts), [None])):
+        levels, views, responses = own
+        after = following[2][:1] if following else responses[-1:]
+        run = torch.cat([responses[:1] if before is None else before, responses, after])
+        yield network.decode(levels, views, prototype, neighbours=torch.stack([run[:-2], run[2:]], 2))
+        before = responses[-1:]
 
 
 def smooth_across_slices(logits: Tensor, greys: Tensor) -> None:

@@ -7,22 +7,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize, stretch
+from monai_fss.networks.colour_cues import CUES, colour_cues
 from monai_fss.networks.evidence import Decoded, Evidence, standardise
 from monai_fss.networks.pixels import BASIS, FINE, PIXEL_CONTEXT, WIDE, PixelEncoder
 from monai_fss.networks.readouts import CONTEXT, READOUTS, RIDGES
 from monai_fss.networks.sums import CELLS
-from monai_fss.networks.votes import (
-    AFFINITIES,
-    REACHES,
-    VOTES,
-    ColourVote,
-    TokenVote,
-    between_sides,
-    to_neighbours,
-    token_attention,
-)
+from monai_fss.networks.votes import AFFINITIES, VOTES, ColourVote, TokenVote, to_neighbours, token_attention
 
-MAIN, PRIOR, COLOURS, HEAD = CELLS**2, 2, 4, 16  # channels
+MAIN, PRIOR, HEAD = CELLS**2, 2, 16  # channels
 
 
 class FewShotDecoder(nn.Module):
@@ -40,7 +32,6 @@ class FewShotDecoder(nn.Module):
         deep = 2 * READOUTS + 3 * MAIN + 2 + PRIOR + context
         guide = 4 + PRIOR + VOTES
         self.pixels = PixelEncoder()
-        self.colours = nn.Conv2d(FINE, COLOURS - 3, 1)
         self.token_votes = nn.ModuleList([TokenVote(deep), TokenVote(widths[0])])
         self.colour_votes = nn.ModuleList([ColourVote(widths[1], WIDE), ColourVote(widths[2], WIDE)])
         self.overview = nn.Sequential(nn.Linear(2 * widths[0], widths[0]), nn.ReLU(), nn.Linear(widths[0], widths[0]))
@@ -48,13 +39,13 @@ class FewShotDecoder(nn.Module):
             [
                 DecoderBlock(deep + TokenVote.channels, WIDE + 4 * AFFINITIES, widths[0], None),
                 DecoderBlock(deep + TokenVote.channels, WIDE + 4 * AFFINITIES, widths[1], widths[0]),
-                DecoderBlock(guide, WIDE + len(REACHES), widths[2], widths[1]),
-                DecoderBlock(guide + 4 * MAIN, WIDE + 4 * len(REACHES), widths[3], widths[2]),
+                DecoderBlock(guide, WIDE + CUES, widths[2], widths[1]),
+                DecoderBlock(guide + 4 * MAIN, WIDE + 4 * CUES, widths[3], widths[2]),
             ]
         )
         self.drafts = nn.ModuleList(nn.Conv2d(width, 1, 1) for width in widths[1:])
         self.from_path, self.from_fine = nn.Conv2d(widths[3], HEAD, 1), nn.Conv2d(FINE, HEAD, 1, bias=False)
-        self.from_evidence = nn.Conv2d(MAIN + 1 + PRIOR + len(REACHES), HEAD, 3, padding=1, bias=False)
+        self.from_evidence = nn.Conv2d(MAIN + 1 + PRIOR + CUES, HEAD, 3, padding=1, bias=False)
         self.head = nn.Sequential(nn.BatchNorm2d(HEAD), nn.ReLU(), conv_norm_act(HEAD, HEAD), nn.Conv2d(HEAD, MAIN, 1))
         summary = 2 * widths[1] + context
         self.presence = nn.Sequential(nn.Linear(summary, 64), nn.ReLU(), nn.Linear(64, 1))
@@ -105,13 +96,12 @@ class FewShotDecoder(nn.Module):
         summary = torch.cat([_mean_and_peak(path), context], 1)
 
         # On the pixels: where its outline runs.
-        colours = torch.cat([3 * F.avg_pool2d(evidence.view, 2), self.colours(features.fine)], 1)
-        colours = for_each_label(colours - colours.mean((2, 3), keepdim=True))
+        colours = for_each_label(standardise(F.avg_pool2d(evidence.view, 2), 0.03))
         small = list(features.coarse.shape[2:])
         drafts = [2 * stretch(main[:, :1], small) + stretch(self.drafts[0](path), small)]
         for index, shared in enumerate((features.coarse, features.middle)):
             size, cells = list(shared.shape[2:]), 1 + index
-            cues = (2 * between_sides(drafts[-1].sigmoid(), colours if index else F.avg_pool2d(colours, 4))).tanh()
+            cues = colour_cues(drafts[-1].sigmoid(), colours if index else F.avg_pool2d(colours, 4))
             draft = stretch(drafts[-1], size)
             guide = [stretch(main, size), (draft / 3).tanh(), self.colour_votes[index](path, shared)]
             guide.append(F.avg_pool2d(torch.cat([pixel_mean, prior], 1), int(fine[0] // size[0])))

@@ -14,7 +14,7 @@ from monai_fss.networks.blocks import conv_norm_act, resize, stretch
 from monai_fss.networks.ridge import solve_ridge
 from monai_fss.networks.sums import CELLS
 
-FINE, WIDE, BASIS = 24, 32, 32  # channels at a half of the view's size, below that, and of the regression
+FINE, WIDE, BASIS = 16, 32, 32  # channels at a half of the view's size, below that, and of the regression
 TERMS = BASIS + 1 + CELLS**2  # the features, a constant and the mask
 PIXEL_CONTEXT = 3  # how well the regression fits, how round the object is, how thick
 NEAR, NEAR_GAIN = 21, 6  # the regression is fitted round the object, on a few times as much background as object

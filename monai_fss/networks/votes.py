@@ -2,13 +2,11 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from monai_fss.networks.blocks import stretch
 
 AFFINITIES = 2
 VOTES = 8  # channels that one block passes to the next in this way
-REACHES = (0.05, 0.18)  # of the view's side: how far from a pixel the colours of the two sides are gathered
 
 
 class TokenVote(nn.Module):
@@ -60,35 +58,3 @@ def to_neighbours(affinity: Tensor, grid: list[int]) -> Tensor:
     ]
     pairs = (rows * width + columns) * height * width + torch.stack(neighbours)
     return affinity.flatten(2).index_select(2, pairs.flatten()).reshape(-1, 4 * AFFINITIES, height, width)
-
-
-def between_sides(probability: Tensor, colours: Tensor) -> Tensor:
-    """Return where each colour lies on the way from the nearby background's mean, -0.5, to the nearby object's, 0.5.
-
-    Args:
-        probability: (B, 1, h, w), of the object.
-        colours: (B, C, H, W), at a whole multiple of that size. The result is (B, len(REACHES), H, W).
-    """
-    small, size = F.avg_pool2d(colours, int(colours.shape[2] // probability.shape[2])), list(colours.shape[2:])
-
-    def mean_colour(side: Tensor, reach: float) -> Tensor:
-        weight = side.square() + 1e-4  # squared, so that the mixed colours of the outline count for little
-        return spread(weight * small, reach) / spread(weight, reach)
-
-    places = []
-    for reach in REACHES:
-        inside, outside = mean_colour(probability, reach), mean_colour(1 - probability, reach)
-        direction = (inside - outside) / ((inside - outside).square().sum(1, keepdim=True) + 0.05)
-        midway = (direction * (inside + outside) / 2).sum(1, keepdim=True)
-        places.append((colours * stretch(direction, size)).sum(1, keepdim=True) - stretch(midway, size))
-    return torch.cat(places, 1)
-
-
-def spread(maps: Tensor, reach: float) -> Tensor:
-    """Sum (B, C, h, w) maps round each pixel, with weights that fall slowly enough to reach every other."""
-
-    def falling(side: int) -> Tensor:
-        at = torch.arange(side, device=maps.device) / (side * reach)
-        return (-(at[:, None] - at).abs()).exp()
-
-    return falling(maps.shape[2]) @ maps @ falling(maps.shape[3])

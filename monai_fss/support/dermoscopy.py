@@ -96,6 +96,7 @@ class BuiltIn:
         """Have the distilled head answer for the built-in part of a ``prototype`` that weighs ``images``."""
         if self.prototype.distilled:
             prototype.built_in_share, prototype.defers = blend.weight / images, blend.defers
+            prototype.defers &= not prototype.tile  # a tile is no photograph of a lesion
 
 
 def is_skin(supports: Collection[Statistics], within: float = SKIN_DISTANCE) -> bool:

@@ -315,7 +315,7 @@ class SupportSet:
 
     def _relabelled(self, sums: SupportSums) -> SupportSums:
         values, blend = self.selection.values, self.selection.blend
-        if blend.weight or blend.defers:  # or a few corrections would set what the built-in prototype has no sums for
+        if blend.weight:  # or a few corrections would set what the built-in prototype has no sums for
             sums = replace(sums.without_pixels(), scale=None)
         return (sums.renamed(values[0]) if self.selection.one_object else sums).select_labels(values)
 

@@ -15,8 +15,8 @@ from monai_fss.networks.ridge import solve_ridge
 from monai_fss.networks.sums import CELLS, cell_shares, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.lesions import Lesions
-from monai_fss.training.synthetic.camera import photograph, sharpen
-from monai_fss.training.synthetic.draws import Draws, sample_at, turn
+from monai_fss.training.synthetic.camera import photograph, reframe, sharpen
+from monai_fss.training.synthetic.draws import Draws
 from monai_fss.training.synthetic.lesions import disguise
 from monai_fss.training.synthetic.objects import draw_objects
 from monai_fss.training.synthetic.skin import lesion_image
@@ -100,21 +100,13 @@ def _ask(
 def _examples(lesions: Lesions, textures: Tensor, seed: int) -> Iterator[_Examples]:
     device = lesions.images.device
     draw, few = (Draws([1] * count, INPUT_SIZE, seed + count, device) for count in (AT_ONCE, AT_ONCE // 4))
-    yield _Examples(_reframed(lesions.pictures[draw.index(len(lesions.pictures))] / 255, draw))
+    yield _Examples(reframe(lesions.pictures[draw.index(len(lesions.pictures))] / 255, draw))
     images, masks = lesions.vary(draw)
     yield _Examples(sharpen(images, draw, 0.3), masks)
     yield _Examples(photograph(*draw_objects(few, textures, 1), few)[0], is_skin=False)
     yield _Examples(disguise(images[: few.classes], masks[: few.classes], few)[0][::2], is_skin=False)
     drawn = torch.from_numpy(lesion_image(seed, INPUT_SIZE)[0]).permute(2, 0, 1)[None]
     yield _Examples(drawn.to(device), farthest=DRAWN_SKIN_DISTANCE)
-
-
-def _reframed(images: Tensor, draw: Draws) -> Tensor:
-    """Mirror, turn and crop real images, and make some as crisp as a large photograph is once it has been shrunk."""
-    mirrored = draw.xy * (2 * (draw.uniform(0, 1, 2) > 0.5) - 1)
-    zoom = draw.log_uniform(0.5, 1) ** draw.chance(0.3)
-    xy = turn(mirrored, torch.pi / 2 * draw.uniform(0, 4).floor()) * zoom + (1 - zoom) * draw.uniform(-0.5, 0.5, 2)
-    return sharpen(sample_at(images, xy), draw, 0.5)
 
 
 @torch.no_grad()

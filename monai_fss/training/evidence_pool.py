@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from monai_fss.networks.decoder import MAIN
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.evidence import prior_evidence
-from monai_fss.networks.readouts import READOUTS, solve_readouts
+from monai_fss.networks.readouts import READOUTS, RIDGES, solve_readouts
 from monai_fss.networks.sums import CELLS, cell_shares, cosines, hypercolumns, token_grid
 from monai_fss.training.episodes import LABELS, QUERIES, RUN, Episodes, Layout
 from monai_fss.training.synthetic.draws import Draws, blur, sample_at
@@ -19,6 +19,7 @@ from monai_fss.training.synthetic.draws import Draws, blur, sample_at
 PIXEL_VIEWS = 4  # of the supports, from which the pixels' regression is solved at each step
 LEAST_AREA = 0.0003  # of a label in its supports, under which it teaches nothing
 NEXT_SLICE_PRIORS = {"pictures": 0.0, "tiles": 0.0, "volumes": 0.15, "drawn": 0.8}  # shares of the examples
+FAINTEST = 0.55  # real objects differ from their supports more than generated ones do, and so respond less
 ROUGH_PRIORS = {"pictures": 0.06, "tiles": 0.0, "volumes": 0.2, "drawn": 0.15}
 
 
@@ -116,25 +117,35 @@ class EvidencePool:
         def turned(maps: Tensor) -> Tensor:
             return (maps.flip(-1) if orientation // 4 else maps).rot90(orientation % 4, (-2, -1)).flatten(0, 1)
 
+        context = self.context[kind, label].repeat_interleave(RUN, 0)
+        views, masks = turned(self.views[kind, run]) / 255, turned(self.masks[kind, label, run])[:, None] / 255
         responses = self.responses[kind, label, run].float()
+        in_volume, from_next, rough = self.odds[kind].repeat_interleave(RUN, 0)[..., None, None].split(1, 1)
+        responses[:, :, :RIDGES] = _fainter(responses[:, :, :RIDGES], context, masks, in_volume, draw)
         cells = F.pixel_unshuffle(turned(F.pixel_shuffle(responses[:, :, :MAIN], CELLS)), CELLS)
         responses = torch.cat([cells, turned(responses[:, :, MAIN:])], 1)
         side = responses.shape[-1]
         tokens = turned(torch.arange(side**2, device=kind.device).view(1, side, side)).flatten()
         affinity = self.affinity[kind, run].flatten(0, 1)[:, :, tokens[:, None], tokens].float()
-        views, masks = turned(self.views[kind, run]) / 255, turned(self.masks[kind, label, run])[:, None] / 255
         has_pixels = draw.chance(0.92, shared=True)  # prototypes that earlier releases saved have none
         support_masks = turned(self.support_masks[kind, label])[:, None] / 255 * has_pixels
 
-        in_volume, from_next, rough = self.odds[kind].repeat_interleave(RUN, 0)[..., None, None].split(1, 1)
         runs = cells.unflatten(0, (-1, RUN))
         neighbours = [torch.cat(parts, 1) for parts in ((runs[:, :1], runs[:, :-1]), (runs[:, 1:], runs[:, -1:]))]
         has_neighbours = draw.chance(in_volume, shared=True)
         neighbours = [torch.lerp(cells, each.flatten(0, 1), has_neighbours) for each in neighbours]
-        context = self.context[kind, label].repeat_interleave(RUN, 0)
         prior = _priors(F.avg_pool2d(views.mean(1, keepdim=True), 2), F.avg_pool2d(masks, 2), draw, from_next, rough)
         evidence = (views, affinity, responses[:, None], context[:, None], torch.stack(neighbours, 1)[:, None], prior)
         return Batch(turned(self.supports[kind]) / 255, support_masks, *evidence), masks
+
+
+def _fainter(ridges: Tensor, context: Tensor, masks: Tensor, in_volume: Tensor, draw: Draws) -> Tensor:
+    """Draw the (G, RUN, RIDGES, g, g) responses of some queries that show their object towards the supports' mean."""
+    few, area = context[:, :2, None, None].split(1, 1)
+    lost = draw.uniform(0, 1 - FAINTEST, shared=True) * draw.chance(0.6, shared=True)
+    lost = lost * few.square().maximum(0.6 * in_volume)  # many supports cover their kind; one volume's slices do not
+    shown = masks.amax((1, 2, 3), keepdim=True) > 0.5
+    return ridges.flatten(0, 1).lerp(2 * area.square() - 1, lost * shown).view_as(ridges)
 
 
 def _priors(greys: Tensor, masks: Tensor, draw: Draws, from_next: Tensor, rough: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from monai_fss.training.episodes import RUN
 from monai_fss.training.evidence_pool import PIXEL_VIEWS, Batch
 
 LEAST_PIXELS = 6  # of an object that counts as present
+MISS_WEIGHT = 2.5  # of missing an object, against inventing one
 DRAFT_WEIGHT, PRESENCE_WEIGHT, QUALITY_WEIGHT, EMPTY_WEIGHT = 0.15, 0.3, 0.1, 0.5
 
 
@@ -71,11 +72,11 @@ class DecoderLoss(nn.Module):
                 present * (self.dice(logits, target).flatten(1) + entropy) + EMPTY_WEIGHT * (1 - present) * entropy
             ).mean()
 
-        found = decoded.outline > 0
+        found, stakes = decoded.outline > 0, 1 + (MISS_WEIGHT - 1) * present
         dsc = 2 * (found * masks).sum((2, 3)) / (found.sum((2, 3)) + masks.sum((2, 3))).clamp(min=1)
         return (
             outline_loss(decoded.outline)
             + DRAFT_WEIGHT * sum(map(outline_loss, decoded.drafts))
-            + PRESENCE_WEIGHT * F.binary_cross_entropy_with_logits(decoded.presence.float(), present)
+            + PRESENCE_WEIGHT * F.binary_cross_entropy_with_logits(decoded.presence.float(), present, stakes)
             + QUALITY_WEIGHT * F.binary_cross_entropy_with_logits(decoded.quality.float(), dsc)
         )

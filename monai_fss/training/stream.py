@@ -1,4 +1,4 @@
-"""The decoder's training data: new episodes for every epoch, the same ones for the same seed."""
+"""The decoder's training data: more episodes for every epoch, the same ones for the same seed."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -15,13 +15,14 @@ from torch.utils.data import IterableDataset
 from monai_fss.networks.distilled import DistilledHead
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.sums import cosines, hypercolumns
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.episodes import LABELS, QUERIES, RUN, SCENE_SIZE, Episodes, Family, draw_episodes
 from monai_fss.training.evidence_pool import PIXEL_VIEWS, Batch, EvidencePool
 from monai_fss.training.lesions import Lesions
 from monai_fss.training.synthetic.branches import draw_branches
-from monai_fss.training.synthetic.camera import photograph, sharpen
+from monai_fss.training.synthetic.camera import photograph, reframe, sharpen
 from monai_fss.training.synthetic.cavities import draw_cavities
 from monai_fss.training.synthetic.cells import draw_cells
 from monai_fss.training.synthetic.draws import Draws
@@ -32,6 +33,8 @@ from monai_fss.training.synthetic.organs import draw_organs
 from monai_fss.training.synthetic.textures import texture_bank
 
 BUILT_IN_SHARE = 0.15  # of the examples: lesions as queries of the built-in prototype
+BUILT_IN_LABELS = 0.4  # as `Family.labels`; low, so that there are more of these cheap classes
+KEPT_EPOCHS = 3  # in which a class is drawn: making one costs as much as several steps
 HELD_OUT_BATCHES = 8
 # Mostly upright, since a shadow in ultrasound falls downwards.
 ORIENTATIONS = (0, 4, 0, 4, 1, 0, 4, 6, 0, 4, 0, 4, 2, 0, 4, 7)
@@ -67,10 +70,11 @@ class GeneratedEpisodes(IterableDataset):
         encoder: encodes the episodes, on the device of ``lesions``.
         lesions: real images to vary, and to take textures from.
         prototype, distilled: the built-in ones, which the decoder learns to read as well.
-        classes: invented classes in an epoch. Each holds about 6 MB until the epoch ends.
+        classes: about how many are invented in an epoch. Each takes 20 MB for `KEPT_EPOCHS`.
         steps: batches in an epoch.
         batch_size: queries in a batch.
         seed: with the epoch and the process's rank, fixes all that is drawn.
+        teacher: labels real pictures, the hard ones too, which the spectral step cannot cut.
     """
 
     def __init__(
@@ -83,10 +87,12 @@ class GeneratedEpisodes(IterableDataset):
         steps: int,
         batch_size: int,
         seed: int = 0,
+        teacher: FewShotSegNet | None = None,
     ) -> None:
         self.encoder, self.lesions, self.prototype, self.distilled = encoder, lesions, prototype, distilled
         self.classes, self.steps, self.batch_size, self.seed = classes, steps, batch_size, seed
-        self.epoch = 1
+        self.teacher, self.epoch = teacher, 1
+        self._kept: dict[int, list[EvidencePool]] = {}
 
     def attach(self, engine: Engine) -> None:
         """Follow the engine's epoch, so that a resumed run goes on with the episodes that it would have had."""
@@ -102,8 +108,11 @@ class GeneratedEpisodes(IterableDataset):
         return self.steps
 
     def __iter__(self) -> Iterator[tuple[Batch, Tensor]]:
-        seed, device = hash((self.seed, self.epoch, int(os.environ.get("RANK", 0)))), self.lesions.images.device
-        pool = EvidencePool.joined(list(self._pools(seed, device)))
+        device, rank = self.lesions.images.device, int(os.environ.get("RANK", 0))
+        epochs = [epoch for epoch in range(self.epoch - KEPT_EPOCHS + 1, self.epoch) if epoch > 0] + [self.epoch]
+        seeds = [hash((self.seed, epoch, rank)) for epoch in epochs]
+        self._kept = {seed: self._kept.get(seed) or list(self._pools(seed, device)) for seed in seeds}
+        pool, seed = EvidencePool.joined([part for parts in self._kept.values() for part in parts]), seeds[-1]
         draw = Draws([RUN] * max(self.batch_size // RUN, 1), INPUT_SIZE // 2, seed, device)
         for step in range(self.steps):
             yield pool.batch(draw, ORIENTATIONS[step % len(ORIENTATIONS)])
@@ -118,7 +127,7 @@ class GeneratedEpisodes(IterableDataset):
         )
         total = sum(family.share / family.labels for family in kinds.values())
         for number, family in enumerate([*kinds.values(), None]):
-            share, labels = (BUILT_IN_SHARE, 1.0) if family is None else (family.share, family.labels)
+            share, labels = (BUILT_IN_SHARE, BUILT_IN_LABELS) if family is None else (family.share, family.labels)
             parts = max(round(self.classes * share / labels / total / at_once), 1)
             for part in range(parts):
                 own_seed = hash((seed, number, part)) >> 1
@@ -136,6 +145,12 @@ class GeneratedEpisodes(IterableDataset):
         draw = Draws([1] * classes * QUERIES, INPUT_SIZE, seed, device)
         images, masks = self.lesions.vary(draw)
         images = sharpen(images, draw, 0.3)
+        if self.teacher is not None:
+            few = Draws([1] * (len(draw) // 2), INPUT_SIZE, seed + 1, device)
+            real = reframe(self.lesions.pictures[few.index(len(self.lesions.pictures))] / 255, few)
+            taught = (self.teacher.predict(real).logits > 0).float()
+            found = taught.amax((1, 2, 3), keepdim=True)
+            images[::2], masks[::2] = images[::2].lerp(real, found), masks[::2].lerp(taught, found)
         levels = self.encoder(images)
         tokens = hypercolumns(levels)
         reading = self.prototype.to(device).read(tokens)

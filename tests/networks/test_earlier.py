@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from monai_fss.acceleration import AcceleratedSegNet
 from monai_fss.networks import FewShotDecoder, Prototype
-from monai_fss.networks.earlier.colour_cues import colour_cues
+from monai_fss.networks.colour_cues import colour_cues
 from monai_fss.networks.earlier.decoder import EarlierDecoder
 from monai_fss.networks.evidence import Evidence, standardise
 from monai_fss.networks.head import head

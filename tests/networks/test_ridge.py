@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from monai_fss.networks.earlier.colour_cues import FIT_PENALTY
+from monai_fss.networks.colour_cues import FIT_PENALTY
 from monai_fss.networks.ridge import solve_ridge
 
 

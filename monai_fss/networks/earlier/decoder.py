@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize
-from monai_fss.networks.earlier.colour_cues import CUES, colour_cues
+from monai_fss.networks.colour_cues import CUES, colour_cues
 from monai_fss.networks.evidence import Decoded, Evidence, main_response, standardise
 from monai_fss.networks.readouts import READOUTS, RIDGES
 from monai_fss.networks.votes import AFFINITIES, VOTES, ColourVote, TokenVote, to_neighbours, token_attention

@@ -26,7 +26,7 @@ def draw_branches(draw: Draws, textures: Tensor, labels: int) -> tuple[Tensor, T
 
     masks, layers = [], []
     absorbed = draw.uniform(0.25, 1, 3, shared=True) * (1 + 0.2 * variety * draw.normal(3))
-    strength = draw.log_uniform(0.25, 1.2, shared=True) * torch.exp(0.4 * variety * draw.normal())
+    strength = draw.log_uniform(0.16, 1.0, shared=True) * torch.exp(0.4 * variety * draw.normal())
     alike = draw.chance(0.45, shared=True)  # as arteries and veins, which count as one label
     widest = draw.log_uniform(1.3, 5.5, shared=True)
     margin = draw.uniform(-0.2, 0.45, shared=True)  # people draw lines thicker or thinner
@@ -66,7 +66,7 @@ def _network(draw: Draws, widest: Tensor) -> tuple[Tensor, Tensor]:
     winding = for_curves(draw.log_uniform(0.035, 0.25, shared=True) * torch.exp(0.3 * draw.normal()))
     density = for_curves(draw.uniform(0.25, 1.1, shared=True) * each.uniform(0.6, 1.2))
     unattached = for_curves(draw.chance(0.2, shared=True))  # loose fibres, not a tree
-    thin_contrast = draw.uniform(0.2, 0.8, shared=True)
+    thin_contrast = draw.uniform(0.3, 0.9, shared=True)
     reflex = draw.uniform(0, 0.6, shared=True) * draw.chance(0.4, shared=True)
     parent, depths, shades = None, [], []
     for curves, points, reach in GENERATIONS:

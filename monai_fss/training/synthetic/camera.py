@@ -43,6 +43,14 @@ def sharpen(images: Tensor, draw: Draws, probability: float) -> Tensor:
     return (images + draw.chance(probability) * (detail + grain)).clamp(0, 1)
 
 
+def reframe(images: Tensor, draw: Draws) -> Tensor:
+    """Mirror, turn and crop real images, and make some as crisp as a large photograph is once it has been shrunk."""
+    mirrored = draw.xy * (2 * (draw.uniform(0, 1, 2) > 0.5) - 1)
+    zoom = draw.log_uniform(0.5, 1) ** draw.chance(0.3)
+    xy = turn(mirrored, torch.pi / 2 * draw.uniform(0, 4).floor()) * zoom + (1 - zoom) * draw.uniform(-0.5, 0.5, 2)
+    return sharpen(sample_at(images, xy), draw, 0.5)
+
+
 def add_writing(images: Tensor, draw: Draws, probability: Tensor | float) -> Tensor:
     """Burn in a block of bright marks like text, and a dotted measuring line."""
     at = (draw.xy - draw.uniform(-0.9, 0.9, 2)).abs() / draw.uniform(0.04, 0.25, 2)
