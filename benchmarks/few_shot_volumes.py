@@ -1,4 +1,4 @@
-"""Volumes: one labelled hippocampus volume teaches the other 19.
+"""Volumes: one labelled hippocampus volume teaches the other 19, and one MR volume the organs of the others.
 
 "Slices alone" is the same prototype without the inferer's steps across slices.
 """
@@ -12,6 +12,8 @@ import torch
 
 from benchmarks.common import print_table
 from benchmarks.few_shot_runner import Case, Row, Runner, dsc, few_shot_parser, rows_of
+
+ORGANS = {"abdomen_mr": (1, 2, 3, 4), "heart_mr": (1, 2, 3)}
 
 
 def slices_alone(runner: Runner, case: Case) -> np.ndarray:
@@ -45,10 +47,21 @@ def row(job: tuple[int, int | None], options: argparse.Namespace) -> list[Row]:
     return [hippocampus(Runner(options), *job)]
 
 
+def organs(name: str, options: argparse.Namespace) -> list[Row]:
+    """The mean of the labels' DSC, with supports drawn as for pictures."""
+    runner, scores = Runner(options), []
+    for supports, queries in runner.draws(runner.read(name), 1):
+        runner.teach(supports)
+        masks = zip(runner.segment(queries), queries, strict=True)
+        scores.append(np.mean([dsc(mask, case.mask, ORGANS[name]) for mask, case in masks]))
+    return [[name, np.mean(scores), min(scores)]]
+
+
 def main() -> None:
     options = few_shot_parser(__doc__, draws=4).parse_args()
     jobs = [*((first, None) for first in range(options.draws)), (0, 5)]
     print_table(["support", "slices alone", "DSC, labels merged", "anterior", "posterior"], rows_of(row, jobs, options))
+    print_table(["from one volume", "DSC", "worst draw"], rows_of(organs, ORGANS, options))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from monai_fss.errors import one_of
 from monai_fss.inference.looks import CLOSE, PRESETS, Look, look_again
 from monai_fss.inference.unannotated import predict
 from monai_fss.inference.volume import follow_shape, predict_slices, smooth_across_slices, to_greys
+from monai_fss.networks.earlier.decoder import EarlierDecoder
 from monai_fss.networks.encoder import checked_images
 from monai_fss.networks.head import Prediction
 from monai_fss.networks.segnet import FewShotSegNet
@@ -26,6 +27,7 @@ from monai_fss.transforms.loading import Original
 MASKS_AT_ONCE = 128  # the decoder's memory grows with images times labels
 IMAGES_PER_THREAD = 8  # threads wait for each other at the end of a batch
 MOST_LOGITS = 175_000_000  # of a volume at the view's size; past that they are kept at half of it
+DOUBT = 0.9  # with one support in five empty, an outline needs an expected DSC of 0.38
 TINY = 0.25  # a close view of less than this share of the side gets its logits at four times the view's size
 
 
@@ -105,6 +107,8 @@ class FewShotInferer(Inferer):
             side = INPUT_SIZE * (4 if network.prototype.close < TINY else 2)
             pixels = [own.read(2 * side)[0] if own else image for image, own in zip(images, originals, strict=True)]
             prediction = look_again(partial(predict, network), pixels, prediction, looks, side)
+        if not isinstance(network.decoder, EarlierDecoder):
+            prediction = _doubted(prediction, network.prototype.absent_share)
         return prediction._replace(outline=prediction.logits)
 
     def _volume(self, volume: Tensor, original: Original | None, network: FewShotSegNet) -> Prediction:
@@ -137,7 +141,8 @@ class FewShotInferer(Inferer):
                 total[part] = each
         logits = whole.outline
         greys = to_greys(slices, list(logits.shape[2:]))
-        smooth_across_slices(logits, greys)
+        if isinstance(network.decoder, EarlierDecoder):  # which does not see the neighbouring slices itself
+            smooth_across_slices(logits, greys)
         if prototype.volume_shape.numel() and len(logits) > 1 and not prototype.tile:
             follow_shape(logits, greys, prototype.volume_shape.cpu())
         return _of_parts(
@@ -145,6 +150,12 @@ class FewShotInferer(Inferer):
             whole,
             torch.stack([(each > 0).sum((1, 2)) for each in logits]),
         )
+
+
+def _doubted(prediction: Prediction, absent_share: Tensor) -> Prediction:
+    """The more of the supports lack a label, the better its outline must be expected to be, or it counts as absent."""
+    least_quality = (absent_share.logit() + DOUBT).clamp(max=0)
+    return prediction._replace(presence=torch.minimum(prediction.presence, prediction.quality - least_quality))
 
 
 def _in_tiles(image: Tensor, network: FewShotSegNet) -> Prediction:

@@ -25,7 +25,7 @@ class Look(NamedTuple):
     only_closer: bool = False  # whether to leave it out where it would be hardly closer than the first
 
 
-CLOSE = Look(CLOSE_MARGIN, 0.0, 2.0, only_closer=True)
+CLOSE = Look(CLOSE_MARGIN, 0.0, 6.0, only_closer=True)
 PRESETS = {
     "default": (),
     "accurate": (Look(None, 8.0, 1.0), Look(2.0, -8.0, 1.5), Look(1.6, 6.0, 1.5)),

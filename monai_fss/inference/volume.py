@@ -1,7 +1,6 @@
 """Making the slices of a volume agree. Logits are (D, L, s, s) and are changed in place, so memory stays small."""
 
 from collections.abc import Iterator
-from itertools import chain, pairwise
 
 import torch
 from torch import Tensor
@@ -23,7 +22,7 @@ GREY_BINS = 24
 GREY_WEIGHT = 0.35
 # On a scale from the background's logit, 0, to the object's peak, 1:
 FAINTEST = 0.15  # what still counts as evidence for placing the shape
-OUTLINE = 0.45  # where the mean of the evidence and the shape is cut
+OUTLINE = 0.4  # where the mean of the evidence and the shape is cut
 MOST_CHANGE = 3.0  # in logits
 
 
@@ -38,10 +37,11 @@ def predict_slices(network: FewShotSegNet, slices: Tensor, step: int) -> Iterato
         levels = network.encode(views := to_view(part))
         return levels, views, prototype(hypercolumns(levels))[:, :, : CELLS**2].unflatten(3, token_grid(levels))
 
-    before = None
-    for own, following in pairwise(chain(map(encoded, parts), [None])):
-        levels, views, responses = own
-        after = following[2][:1] if following else responses[-1:]
+    before, waiting = None, map(encoded, parts)
+    own = next(waiting, None)
+    while own:
+        (levels, views, responses), own = own, next(waiting, None)
+        after = own[2][:1] if own else responses[-1:]
         run = torch.cat([responses[:1] if before is None else before, responses, after])
         yield network.decode(levels, views, prototype, neighbours=torch.stack([run[:-2], run[2:]], 2))
         before = responses[-1:]

@@ -5,10 +5,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from monai_fss.networks.distilled import DistilledHead
 from monai_fss.networks.evidence import gather_evidence
 from monai_fss.networks.prototype import Prototype
+
+BLANK_GRID, BLANK_RANGE = 16, 5 / 255
+ABSENT = -20.0
 
 
 class Prediction(NamedTuple):
@@ -36,4 +40,12 @@ def head(
     """Predict from encoded ``views``. ``hints`` are `Evidence` from other slices: ``neighbours``, ``prior``."""
     evidence, likeness = gather_evidence(levels, views, prototype, distilled)
     outline, presence, quality, _ = decoder(evidence._replace(**hints))
-    return Prediction(outline, presence, quality, likeness)
+    return Prediction(outline, presence.masked_fill(_is_blank(evidence.view), ABSENT), quality, likeness)
+
+
+def _is_blank(views: Tensor) -> Tensor:
+    """(B, 1): whether a view has one colour and texture all over. Black padding can pass for a dark object."""
+    colour = F.adaptive_avg_pool2d(views, BLANK_GRID)
+    texture = (F.adaptive_avg_pool2d(views * views, BLANK_GRID) - colour * colour).clamp(min=0).sqrt()
+    cells = torch.cat([colour, texture], 1)
+    return (cells.amax((2, 3)) - cells.amin((2, 3))).amax(1, keepdim=True) < BLANK_RANGE

@@ -42,7 +42,7 @@ def migrate(network: Any, weights: dict[str, Tensor], prefix: str, *_: object) -
         backbone = DEFAULT_BACKBONE if is_default else network.encoder.backbone
     weights[name] = network.backbone_name
     if weights[f"{prefix}prototype.context"].shape[1] < CONTEXT:
-        _from_release_0_4(weights, prefix)
+        _without_pixels(weights, prefix)
     if backbone != network.encoder.backbone:
         for key in unnest(f"{prefix}prototype", weights):
             del weights[f"{prefix}prototype.{key}"]
@@ -61,7 +61,7 @@ def _from_release_0_3(network: Any, weights: dict[str, Tensor], prefix: str) -> 
     weights |= nest(f"{prefix}prototype", prototype.state_dict() | stored)
 
 
-def _from_release_0_4(weights: dict[str, Tensor], prefix: str) -> None:
+def _without_pixels(weights: dict[str, Tensor], prefix: str) -> None:
     """Its prototype had no pixel-level read-out and no scale, and did not say how well it fits its supports."""
     stored = unnest(f"{prefix}prototype", weights)
     prototype = Prototype(stored["sum_channels"].tolist(), len(stored["readout"]))

@@ -101,6 +101,11 @@ class Prototype(nn.Module):
         return Scale(self.tile, self.close)
 
     @property
+    def absent_share(self) -> Tensor:
+        """(L,) of the supports' views, that lack each label."""
+        return self.context[:, 2].square()
+
+    @property
     def sums(self) -> SupportSums:
         """The sums that this was solved from."""
         stored = {name.removeprefix("sum_"): each for name, each in self.named_buffers() if name.startswith("sum_")}

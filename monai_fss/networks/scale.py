@@ -11,8 +11,8 @@ from monai_fss.networks.views import CLOSE_MARGIN, INPUT_SIZE
 # An object's thickness is twice its area over its perimeter: a line's width, or a disc's radius. In a view's pixels:
 FINDABLE = 2.5  # the least at which a view of the whole image finds it
 DRAWABLE = 5.0  # the least at which its outline is drawn well
-IN_TILES = 7.0  # what tiles bring it to,
-MOST_ZOOM = 1.3  # as far as enlarging helps
+IN_TILES = 10.0  # what tiles bring it to,
+MOST_ZOOM = 2.0  # as far as enlarging helps
 LEAST_GAIN = 4 / 3  # in magnification, for which tiles or a close view are worth their time
 
 

@@ -21,6 +21,7 @@ RIM_REACH = 5  # an object this near the view's edge was stopped by the rim, not
 MIN_SOLIDITY = 0.9
 LENS_SOLIDITY = 0.97
 MIN_STABILITY = 0.4  # the object's area at a higher threshold, over its area at a lower one
+GROUND_DEPTH, GROUND_SHARE, HIGHEST_GROUND = 3, 0.35, 0.7  # the object may cover most of that ring, or all of it
 RIM_WEIGHT = 4  # of the edges that tie the rim together, as a multiple of all other edges
 
 
@@ -84,7 +85,7 @@ class SpectralPartition(nn.Module):
     Args:
         rule: ``"paper"`` cuts the clipped correlation of hypercolumns by sign, and takes the smaller side.
             ``"default"`` multiplies the deepest level's correlation by a colour kernel, leaves out a lens's dark
-            surround, and ties the rim of the view together. It cuts the side away from the rim at half its height,
+            surround, and ties the rim of the view together. It cuts midway between the background and the peak,
             and takes the most central large component, with its holes filled.
         grid: the graph has ``grid`` x ``grid`` nodes.
         steps: of power iteration. The default rule stops early, before one part of the object outweighs the rest.
@@ -139,6 +140,8 @@ class SpectralPartition(nn.Module):
         height = fiedler_vector(affinity, view - rim, self.steps)
         height = height * torch.where(degree > 0, degree.rsqrt(), 0)
         height = F.normalize(height.clamp(min=0), p=torch.inf, dim=1)
+        ground = _ground(height, view.view(-1, self.grid, self.grid) > 0)
+        height = ((height - ground) / (1 - ground)).clamp(min=0)
         fiedler = ((height - 0.5) * view).view(-1, self.grid, self.grid)
         fields = resize(fiedler[:, None], [WORKING_SIZE, WORKING_SIZE])[:, 0].cpu().numpy()
         masks = np.stack(list(map(_central_component, (fields > 0) & views)))
@@ -158,6 +161,14 @@ def _solidity(mask: np.ndarray) -> float:
 def _rim(view: Tensor) -> Tensor:
     """Return the (B, g, g) nodes at the edge of the view, which are taken for background."""
     return view & (F.max_pool2d(F.pad((~view).float(), (1, 1, 1, 1), value=1), 3, 1) > 0)
+
+
+def _ground(height: Tensor, view: Tensor) -> Tensor:
+    """Return the (B, 1) height of the background. A dim or blurred rim lies lower than that, so look further in."""
+    for _ in range(GROUND_DEPTH):
+        view = view & ~_rim(view)
+    ring = height.where(_rim(view).flatten(1), torch.nan)
+    return ring.nanquantile(GROUND_SHARE, 1, keepdim=True).nan_to_num().clamp(max=HIGHEST_GROUND)
 
 
 def _central_component(side: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ from monai_fss.networks.views import (
     to_input_size,
 )
 
-PICTURE_VIEWS = 10  # a volume's slices share this many, and have two each at least
+PICTURE_VIEWS = 10
+VOLUME_VIEWS = 160  # which its slices share
 MOST_TILES = 36  # of one support
 
 
@@ -54,17 +55,17 @@ def support_views(images: Tensor, masks: Masks, scale: Scale | None, augment: bo
     if scale is not None and scale.tile:
         yield from _tiles(images, masks, scale.tile)
         return
-    count = max(PICTURE_VIEWS // len(images), 2) if augment else 1
+    count = max(min(VOLUME_VIEWS // len(images), PICTURE_VIEWS), 2) if augment else 1
     jitters = 2 * torch.rand(len(images), count, 5, generator=torch.Generator().manual_seed(0)) - 1
     jitters[:, 0] = 0
+    # A volume has views enough, and close ones that no query gets would only hide which side an organ is on.
+    zooms = len(images) == 1 or (scale is not None and scale.looks_closer)
     for number, (image, mask) in enumerate(zip(images, masks.planes, strict=True)):
-        shown = [around_object(label[None], CLOSE_MARGIN) for label in masks.labels(mask) if label.any()]
+        shown = masks.labels(mask).any(0)
+        around = around_object(shown[None], CLOSE_MARGIN) if shown.any() else None
         for index, jitter in enumerate(jitters[number].to(image.device)):
-            if shown:  # The labels take turns, so that a small one has close views of its own.
-                centre, side = shown[(number + index) % len(shown)]
-            else:
-                centre, side = 0.6 * jitter[None, :2], jitter.new_tensor([0.4])
-            window = jittered_window(centre, side ** CLOSENESS[index], jitter[None])[0]
+            centre, side = around or (0.6 * jitter[None, :2], jitter.new_tensor([0.4]))
+            window = jittered_window(centre, side ** (CLOSENESS[index] * zooms), jitter[None])[0]
             view = take_view(image, window, lambda crop: unit_rgb(crop[None])[0])
             target = take_view(mask, window, lambda crop: masks.labels(crop).float())
             yield view.clamp(min=0) ** torch.exp(0.3 * jitter[4]), target

@@ -84,7 +84,7 @@ def test_the_datastore_names_what_is_downloaded(server):
 
 def test_slicer_is_told_the_models_and_can_download_a_sample(server):
     info = server.client.info()
-    assert [model["type"] for model in info["models"].values()] == ["segmentation", "vista3d", "deepgrow"]
+    assert [model["type"] for model in info["models"].values()] == ["segmentation", "vista3d", "deepgrow", "scribbles"]
     assert info["labels"] == ["disc", "square"] and info["models"]["proposal"]["labels"] == {"disc": 1, "square": 2}
     sample = server.client.next_sample("random", {})
     download = requests.get(f"{server.url}/datastore/image", params={"image": sample["id"]}).content

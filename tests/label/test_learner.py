@@ -103,7 +103,8 @@ def test_a_support_given_once_does_not_linger(start, tmp_path):
 def test_a_tuned_decoder_reaches_the_server_and_the_prototype(start, network, monkeypatch):
     def shift(support):
         weights = copy.deepcopy(support.network.decoder.state_dict())
-        weights["head.bias"] += 1
+        for layer in ("head.3", "presence.2"):
+            weights[f"{layer}.bias"] += 1
         support.use_decoder(weights)
         return Tuning(True, 0.5, 0.6, 2)
 
@@ -115,7 +116,7 @@ def test_a_tuned_decoder_reaches_the_server_and_the_prototype(start, network, mo
     assert server.update() and torch.allclose(logits(server), before + 1, atol=0.02)
     server.save()
     saved = load_support(copy.deepcopy(network), server.prototype_path)
-    assert torch.equal(saved.network.decoder.head.bias, network.decoder.head.bias + 1)
+    assert torch.equal(saved.network.decoder.head[3].bias, network.decoder.head[3].bias + 1)
     (server.store.folder / "decoder.safetensors").unlink()
     assert torch.allclose(logits(start()), before, atol=0.02)
 

@@ -73,7 +73,8 @@ def test_with_all_the_share_it_answers_as_it_does_alone(network, skin):
     whole.prototype.built_in_share = 1.0
     levels = network.encode(skin)
     amended, alone = (gather_evidence(levels, skin, each.prototype, each.distilled)[0] for each in (whole, network))
-    torch.testing.assert_close(amended, alone, atol=1e-4, rtol=0)
+    assert alone.pixel_readout is None and not amended.pixel_readout.any()
+    torch.testing.assert_close(amended._replace(pixel_readout=None), alone, atol=1e-4, rtol=0)
 
 
 def test_a_damaged_head_is_refused(network):

@@ -22,13 +22,13 @@ def test_a_small_object_gets_a_close_view_of_about_twice_its_width():
 
 @pytest.mark.parametrize(("side", "radius"), [(768, 9), (1000, 14), (2000, 30)])
 def test_tiles_bring_many_small_cells_to_one_size(side, radius):
-    assert radius * 224 / Scale.of_masks(discs(side, radius, side // 10)).tile == pytest.approx(7, rel=0.05)
+    assert radius * 224 / Scale.of_masks(discs(side, radius, side // 10)).tile == pytest.approx(10, rel=0.05)
 
 
 def test_thin_lines_are_tiled_and_enlarged_only_a_little():
     lines = torch.zeros(1, 600, 600, dtype=torch.uint8)
     lines[:, ::40] = 1
-    assert 224 / Scale.of_masks(lines).tile == pytest.approx(1.3)
+    assert 224 / Scale.of_masks(lines).tile == pytest.approx(2)
 
 
 def test_an_image_of_about_a_tile_is_not_tiled():

@@ -120,6 +120,7 @@ def test_an_exported_bundle_uses_its_own_weights_wherever_it_lies(run, segment):
     root = export_bundle("copy #1")
     state = torch.load(root / "models/model.pt")
     state["prototype.readout"].neg_()
+    state["prototype.distilled"].fill_(False)
     torch.save(state, root / "models/model.pt")
     assert ConfigParser(ConfigParser.load_config_file(root / "configs/inference.json")).bundle_root == root
     root.rename("moved")

@@ -93,7 +93,7 @@ def _label(network: FewShotSegNet, drawing: Drawing, value: int, support: Suppor
         slice(min(span.start for span in spans), max(span.stop for span in spans))
         for spans in zip(*(patch.box for patch in patches), strict=True)
     )
-    logits = (sum(patch.within(box).astype(np.int16) for patch in patches) // len(patches)).astype(np.int8)
+    logits = (np.sum([patch.within(box) for patch in patches], 0, np.int16) // len(patches)).astype(np.int8)
     for axis, indices in (*slices.items(), *empty.items()):
         inside = [index - box[axis].start for index in indices if box[axis].start <= index < box[axis].stop]
         np.moveaxis(logits, axis, 0)[inside] = -SURE
@@ -112,7 +112,7 @@ def _along(network: FewShotSegNet, drawing: Drawing, value: int, axis: int, supp
     walk = Walk(network, pixels, spacing, drawn, support if axis == 0 else None)
     visited = walk.logits(None if drawing.geometry.spacing else 1)
     plane = bounding_box(reduce(np.logical_or, (logits > 0 for logits in visited.values())), SURROUNDINGS)
-    first, *_, last = [*visited] * 2
+    first, last = min(visited), max(visited)
     logits = np.stack(list(_interpolated({index: logits[plane] for index, logits in visited.items()})))
     box, back = (slice(first, last + 1), *plane), np.argsort(order)
     return Patch(tuple(box[place] for place in back), logits.transpose(back))

@@ -57,11 +57,12 @@ class Walk:
         stride = max(int(2 * self._window[2] / STEPS_ACROSS / self._thickness), 1)
         stride = min(stride, most_stride or stride)
         logits = {index: (CERTAIN * (mask - 0.5)).astype(np.float16) for index, mask in self._drawn.items()}
-        first, *_, last = [*self._drawn] * 2
+        first, last = min(self._drawn), max(self._drawn)
         for start, end in ((first, 0), (last, len(self._pixels) - 1)):
             logits |= self._follow(start, _path(start, end, stride)[1:], {})
         for low, high in pairwise(self._drawn):
-            path, views = _path(low, high, stride)[1:-1], {}
+            path = _path(low, high, stride)[1:-1]
+            views: dict[tuple[int, Window], View] = {}
             is_enclosed = self._drawn[low].any() and self._drawn[high].any()
             up = self._follow(low, path, views, high if is_enclosed else None)
             down = self._follow(high, path[::-1], views, low if is_enclosed else None)

@@ -16,7 +16,6 @@ from monai_fss.networks.votes import AFFINITIES, VOTES, ColourVote, TokenVote, t
 CONTEXT = 3
 WEIGHT_IN_TRAINING, WEIGHT_IN_USE = 2.0, 4.5  # of the main response in the logits
 CLEAR_RESPONSE = 0.3  # where it is this high and the decoder finds nothing, the main response answers
-BLANK_GRID, BLANK_RANGE = 16, 5 / 255
 CERTAIN = 20.0
 
 
@@ -59,7 +58,7 @@ class EarlierDecoder(nn.Module):
         main = main.reshape(-1, logits.shape[1], main.shape[2], main.shape[3])
         missed = (logits.amax((2, 3), keepdim=True) < 0) & (main.amax((2, 3), keepdim=True) > CLEAR_RESPONSE)
         logits = torch.where(missed, WEIGHT_IN_USE * resize(main, list(logits.shape[2:])), logits)
-        presence = torch.where(_is_blank(evidence.view), -CERTAIN, CERTAIN).expand(-1, logits.shape[1])
+        presence = torch.full_like(logits[:, :, 0, 0], CERTAIN)
         probability, found = logits.sigmoid(), logits > 0
         agreement = 2 * (probability * found).sum((2, 3)) / (probability + found).sum((2, 3)).clamp(min=1)
         return Decoded(resize(logits, size), presence, ((agreement + 1e-3) / (1.001 - agreement)).log() - 1.5)
@@ -110,11 +109,3 @@ def _migrate(decoder: nn.Module, weights: dict[str, Tensor], prefix: str, *_: An
         if fusion in weights:
             weights[prefix + correction] = torch.zeros_like(decoder.get_parameter(correction))
             weights[fusion] = F.pad(weights[fusion], (0, 0, 0, 0, 0, added))
-
-
-def _is_blank(views: Tensor) -> Tensor:
-    """(B, 1): whether a view has the same colour and texture all over, in which this decoder would find objects."""
-    colour = F.adaptive_avg_pool2d(views, BLANK_GRID)
-    texture = (F.adaptive_avg_pool2d(views * views, BLANK_GRID) - colour * colour).clamp(min=0).sqrt()
-    cells = torch.cat([colour, texture], 1)
-    return (cells.amax((2, 3)) - cells.amin((2, 3))).amax(1, keepdim=True) < BLANK_RANGE
