@@ -12,7 +12,7 @@ from monai_fss.networks.evidence import gather_evidence
 from monai_fss.networks.prototype import Prototype
 
 BLANK_GRID, BLANK_RANGE = 16, 5 / 255
-ABSENT = -20.0
+CERTAIN = 20.0
 
 
 class Prediction(NamedTuple):
@@ -40,7 +40,8 @@ def head(
     """Predict from encoded ``views``. ``hints`` are `Evidence` from other slices: ``neighbours``, ``prior``."""
     evidence, likeness = gather_evidence(levels, views, prototype, distilled)
     outline, presence, quality, _ = decoder(evidence._replace(**hints))
-    return Prediction(outline, presence.masked_fill(_is_blank(evidence.view), ABSENT), quality, likeness)
+    presence = torch.minimum(presence, torch.where(_is_blank(evidence.view), -CERTAIN, CERTAIN))
+    return Prediction(outline, presence, quality, likeness)
 
 
 def _is_blank(views: Tensor) -> Tensor:

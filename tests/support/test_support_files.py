@@ -132,7 +132,7 @@ def test_a_pair_may_be_a_series_and_a_folder_with_a_picture_for_each_slice(toy, 
     for index in range(4):
         save(tmp_path / "drawn" / f"liver_{index}.png", blob() * np.uint8(255 * (index > 0)))
     pairs = [(tmp_path / "series", tmp_path / "drawn")]
-    assert "labelled on 3 of its 4 slices" in " ".join(load_support(toy(), pairs).notes)
+    assert "3 of its 4 slices are drawn" in " ".join(load_support(toy(), pairs).notes)
     (tmp_path / "drawn/liver_1.png").unlink()
     with pytest.raises(InputError, match="drawn"):
         load_support(toy(), pairs)
