@@ -86,7 +86,7 @@ class Case:
     item: dict[str, Any]
     mask: np.ndarray
 
-    def showing(self, mask: np.ndarray) -> "Case":
+    def showing(self, mask: np.ndarray) -> Case:
         """The same image with another, binary, mask."""
         return replace(self, mask=mask * np.uint8(255))
 

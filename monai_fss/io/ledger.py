@@ -180,7 +180,7 @@ def _read_record(path: Path) -> dict[str, Any]:
         is_first_version = checksum is None and record["version"] == 1
         is_whole = record.keys() == {"version", "name", "digest", "notes"}
         return record if is_whole and (is_first_version or checksum == _checksum(record)) else {}
-    except (FileNotFoundError, ValueError, AttributeError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, AttributeError, KeyError, TypeError:
         return {}
 
 

@@ -142,4 +142,4 @@ def _cells(points: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, ...]
 def _window(box: np.ndarray, shape: tuple[int, ...]) -> tuple[slice, ...]:
     """The cells that a box covers, at least one."""
     low = np.minimum(np.rint(box[0] * shape), np.subtract(shape, 1)).astype(int)
-    return tuple(map(slice, low, np.maximum(np.rint(box[1] * shape).astype(int), low + 1)))
+    return tuple(map(slice, low, np.maximum(np.rint(box[1] * shape).astype(int), low + 1), strict=True))

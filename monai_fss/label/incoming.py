@@ -95,7 +95,7 @@ def _round_slicers_box(corners: np.ndarray, to_patient: np.ndarray) -> np.ndarra
 def _numbers(request: Mapping[str, Any], key: str) -> np.ndarray:
     try:
         return np.atleast_1d(np.asarray_chkfinite(request.get(key) or [], dtype=float))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise InputError(f"{key} must hold lists of numbers, all of one length") from None
 
 

@@ -126,7 +126,7 @@ class Learner:
         label = self.store.final[name]
         try:
             return json.dumps([name, _digest(label, stamp(label)), self.store.fingerprint(name).digest])
-        except (OSError, InputError):
+        except OSError, InputError:
             return None
 
     def _load(self, key: str) -> Support:

@@ -1,7 +1,5 @@
 """The hierarchical prototype: linear read-outs of a query's tokens, solved from its supports' sums."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import fields

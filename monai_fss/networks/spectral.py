@@ -147,7 +147,7 @@ class SpectralPartition(nn.Module):
         masks = np.stack(list(map(_central_component, (fields > 0) & views)))
         soft = F.avg_pool2d(torch.from_numpy(masks).to(small), 3, 1, 1, count_include_pad=False) - 0.5
         vague = (height > 0.65).sum(1) < MIN_STABILITY * (height > 0.35).sum(1)
-        return fiedler, soft, vague | vague.new_tensor(list(map(is_doubtful, masks, views)))
+        return fiedler, soft, vague | vague.new_tensor(list(map(is_doubtful, masks, views, strict=True)))
 
 
 def _pool(maps: Tensor, size: int) -> Tensor:

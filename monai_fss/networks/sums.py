@@ -1,7 +1,5 @@
 """Running sums over support tokens: all that a prototype keeps of its supports."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace

@@ -24,7 +24,7 @@ def write_segment_report(
     labels: Mapping[int, str],
     notes: Sequence[str] = (),
     warnings: Sequence[str] = (),
-    examples: Iterable["Example"] = (),
+    examples: Iterable[Example] = (),
 ) -> Path:
     """Write ``report.html`` from the rows of ``results.csv`` and the pictures that `save_thumbnail` kept.
 
@@ -86,7 +86,7 @@ def _heading(column: str) -> str:
     return name.replace("_", " ") + _UNITS.get(separator + unit, f" {unit}") if separator else column
 
 
-def _support_picture(example: "Example", labels: Mapping[int, str]) -> SupportPicture:
+def _support_picture(example: Example, labels: Mapping[int, str]) -> SupportPicture:
     fiedler = None if example.fiedler is None else fiedler_picture(example.fiedler, example.mask.shape)
     picture = outlined(example.thumbnail, example.mask, labels=labels)
     return SupportPicture(example.name, picture, fiedler, example.kept, example.note)

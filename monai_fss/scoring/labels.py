@@ -26,7 +26,7 @@ class LabelPlan:
     merged: tuple[bool, ...]
 
     @classmethod
-    def one_object(cls, methods: int) -> "LabelPlan":
+    def one_object(cls, methods: int) -> LabelPlan:
         """Compare object with background, whatever their values."""
         return cls({1: default_name(1, [1])}, (True,) * (1 + methods))
 

@@ -61,7 +61,7 @@ class SavedPrototype:
         """Each label's value and name."""
         return dict(zip(self.sums.values, self.names, strict=True))
 
-    def __add__(self, other: "SavedPrototype") -> "SavedPrototype":
+    def __add__(self, other: SavedPrototype) -> SavedPrototype:
         return replace(
             other,
             sums=self.sums + other.sums,
@@ -82,7 +82,7 @@ class SavedPrototype:
         write_tensors(path, PROTOTYPE, tensors, {key: getattr(self, key) for key in keys})
 
     @classmethod
-    def read(cls, path: Path) -> "SavedPrototype":
+    def read(cls, path: Path) -> SavedPrototype:
         """Read a file of this release or of an earlier one."""
         tensors, header = read_tensors(path, PROTOTYPE)
         try:

@@ -32,7 +32,7 @@ class SupportState:
         write_tensors(path, _KIND, tensors, {"basis": basis, "records": self.records})
 
     @classmethod
-    def read(cls, path: Path, basis: list[Any]) -> "SupportState | None":
+    def read(cls, path: Path, basis: list[Any]) -> SupportState | None:
         """Return None if the file is missing, damaged, or of another basis."""
         try:
             tensors, header = read_tensors(path, _KIND)

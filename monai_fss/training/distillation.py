@@ -93,7 +93,7 @@ def _ask(
                 shares = cell_shares(masks, levels[0].shape[2:]).flatten(2)
                 responses[:, 0, : CELLS**2].lerp_(2 * shares - 1, MASK_SHARE)
             parts = (tokens[:, :, :size], responses[:, 0], affinity)
-            skin += map(_Answers, *(part.half() for part in parts))
+            skin += map(_Answers, *(part.half() for part in parts), strict=True)
     return skin, torch.cat(embeddings), torch.cat(distances)
 
 

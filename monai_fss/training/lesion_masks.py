@@ -20,7 +20,7 @@ def settle_outlines(images: Tensor, rough: Tensor) -> tuple[Tensor, Tensor]:
     """Refine (N, S, S) masks of (N, 3, S, S) uint8 images. Return them, and (N,) whether each can be trusted."""
     labs = rgb2lab(F.adaptive_avg_pool2d(images / 255, WORKING_SIZE).cpu().numpy(), channel_axis=1)
     starts = (F.adaptive_avg_pool2d(rough.float(), WORKING_SIZE) > 0.5).cpu().numpy()
-    fields, trusted = zip(*map(_settle, labs, starts), strict=True)
+    fields, trusted = zip(*map(_settle, labs, starts, strict=True), strict=True)
     masks = resize(torch.from_numpy(np.stack(fields))[:, None], list(images.shape[2:]))[:, 0] > 0.5
     return masks.to(images.device), torch.tensor(trusted, device=images.device)
 

@@ -39,7 +39,7 @@ def levels_asked(network, images):
 def test_it_gives_the_whole_encoders_masks_from_half_of_it(network, skin):
     assert levels_asked(network, skin[:1]) == [2]
     whole = undistilled(network)(skin)
-    assert min(map(dice, network(skin) > 0, whole > 0)) > 0.96
+    assert min(map(dice, network(skin) > 0, whole > 0, strict=True)) > 0.96
 
 
 @torch.no_grad()

@@ -42,7 +42,7 @@ def small(monkeypatch):
 def test_a_family_is_repeatable_and_its_objects_are_sometimes_absent(kinds, small, name):
     drawn = draw_episodes(kinds[name], 12, 0, CPU)
     first, again, other = (draw_episodes(kinds[name], 1, seed, CPU) for seed in (1, 1, 2))
-    assert all(map(torch.equal, first, again)) and not torch.equal(first.queries, other.queries)
+    assert all(map(torch.equal, first, again, strict=True)) and not torch.equal(first.queries, other.queries)
     shapes = [(VIEWS, 3), (VIEWS, LABELS), (QUERIES, 3), (QUERIES, LABELS)]
     for maps, shape in zip(drawn[:4], shapes, strict=True):
         assert maps.shape == (12, *shape, 56, 56) and maps.min() > -1e-5 and maps.max() < 1 + 1e-5

@@ -84,7 +84,7 @@ def converted(dataset: Dataset, key: str | int) -> Any:
     """The value of a binary or private attribute, or None if it is absent or malformed."""
     try:
         return dataset[key].value
-    except (KeyError, ValueError, OverflowError, BytesLengthException):
+    except KeyError, ValueError, OverflowError, BytesLengthException:
         return None
 
 

@@ -145,7 +145,7 @@ def _exif_orientation(image: Image.Image) -> Any:
     """The tag of a decoded picture, if it has one. Like viewers, ignore a damaged one."""
     try:
         return image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, struct.error):
+    except SyntaxError, ValueError, struct.error:
         return None
 
 

@@ -100,7 +100,9 @@ def _paste(labels: np.ndarray, fit: _Fit, shape: tuple[int, int, int]) -> np.nda
         return reoriented
     first, last = start.clip(0, shape), (start + reoriented.shape).clip(0, shape)
     pasted = np.zeros(shape, labels.dtype)
-    pasted[tuple(map(slice, first, last))] = reoriented[tuple(map(slice, first - start, last - start))]
+    pasted[tuple(map(slice, first, last, strict=True))] = reoriented[
+        tuple(map(slice, first - start, last - start, strict=True))
+    ]
     if outside := np.count_nonzero(reoriented) - np.count_nonzero(pasted):
         raise UnusableError(f"does not lie on its image: {outside:,} of its drawn voxels are outside it")
     return pasted

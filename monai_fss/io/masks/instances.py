@@ -28,7 +28,7 @@ class Layout:
     are_apart: bool = False
 
     @classmethod
-    def of(cls, mask: np.ndarray) -> "Layout":
+    def of(cls, mask: np.ndarray) -> Layout:
         """Measure (D, H, W) label values."""
         peak, is_volume = mask.max(), len(mask) > 1
         if not peak or np.count_nonzero(mask) == np.count_nonzero(mask == peak):  # far quicker than sorting the pixels
