@@ -19,7 +19,7 @@ from monai_fss.io.sampling import middles
 REVIEW_BELOW = 0.75
 UNLIKE_BELOW = 0.5
 # The logit of the DSC, from the mean of `agreements`. `python -m benchmarks.confidence --calibrate` fits these.
-INTERCEPT, SLOPE = -0.82, 1.07
+INTERCEPT, SLOPE = -0.57, 1.00
 RIVALS = 4
 
 # The other two thresholds, as shares of the mean logit inside and outside the mask, so that no scale is assumed.
