@@ -108,6 +108,9 @@ def test_a_tuned_decoder_reaches_the_server_and_the_prototype(start, network, mo
         support.use_decoder(weights)
         return Tuning(True, 0.5, 0.6, 2)
 
+    def logits(learner):  # of the whole view, since a close one would move with the shift
+        return learner.pipeline.network(torch.tensor(scene(7)[0]).permute(2, 0, 1)[None]).detach()
+
     monkeypatch.setattr(learner_module, "finetune", shift)
     server = start()
     submit(server, 0, 2)

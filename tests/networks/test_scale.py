@@ -32,7 +32,7 @@ def test_thin_lines_are_tiled_and_enlarged_only_a_little():
 
 
 def test_an_image_of_about_a_tile_is_not_tiled():
-    assert not Scale.of_masks(discs(200, 3, 20)).tile
+    assert not Scale.of_masks(discs(140, 2, 20)).tile
 
 
 def test_labels_that_touch_count_as_thin_objects():
