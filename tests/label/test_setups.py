@@ -91,7 +91,8 @@ def test_the_exported_bundle_runs_in_the_stock_app(has_support, skin_support, sa
         path, _ = server.client.infer("fss_segmentation", "a", {"result_extension": ".nrrd", "result_dtype": "uint8"})
         mask, expected = np.squeeze(itk_array(path)), Segmenter(support)(samples / "a.png").mask
     assert mask.shape == expected.shape
-    assert all(dice(mask == value, expected == value) >= 0.995 for value in np.unique(expected))
+    assert all(dice(mask == value, expected == value) >= 0.995 for value in np.unique(expected[expected > 0]))
+    assert (mask != expected).mean() < 0.001  # with that support, the background is only a few pixels
 
 
 @pytest.mark.parametrize(("options", "cause"), [([], "cannot listen"), (["--allow-origin", "*"], "must be one origin")])
