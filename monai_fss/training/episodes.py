@@ -26,6 +26,7 @@ RUN, QUERIES = 4, 8  # in a volume, a run of queries are neighbouring slices
 LABELS = 3
 SHOTS = (1, 1, 1, 1, 2, 3, 5, 5, 5, 8, 16)
 TILES = 6  # the fewest that the supports of a tiled class have between them
+TILE_SHARES = (0.42, 0.85)  # of a scene's side in a class's tiles, since thin things are seen enlarged
 
 Layout = Literal["pictures", "tiles", "volumes", "drawn"]
 
@@ -85,8 +86,9 @@ def draw_episodes(family: Family, classes: int, seed: int, device: torch.device)
     # People outline hastily, and the spectral step guesses.
     slip = draw.each.smooth(5, 2) * draw.uniform(0, 0.05) * draw.chance(0.25 * (family.layout != "tiles"), shared=True)
     supports = torch.cat([images, sample_at(masks, draw.xy + slip)], 1)[sources]
-    supports = _support_views(supports, family.layout, Draws([VIEWS] * classes, 1, seed + 1, device))
-    queries = _query_views(torch.cat([images, masks], 1)[asked], family.layout, seed + 2)
+    tiles = images.new_tensor([chance.uniform(*TILE_SHARES) for _ in range(classes)])
+    supports = _support_views(supports, family.layout, tiles, Draws([VIEWS] * classes, 1, seed + 1, device))
+    queries = _query_views(torch.cat([images, masks], 1)[asked], family.layout, tiles, seed + 2)
     supports, queries = (part.unflatten(0, (classes, -1)) for part in (supports, queries))
     shots = torch.tensor([plan.shots for plan in plans], device=device)
     return Episodes(supports[:, :, :3], supports[:, :, 3:], queries[:, :, :3], queries[:, :, 3:], shots)
@@ -111,12 +113,12 @@ def _plan(layout: Layout, chance: random.Random) -> _Plan:
     return _Plan(slices, subjects, heights + asked)
 
 
-def _support_views(scenes: Tensor, layout: Layout, draw: Draws) -> Tensor:
+def _support_views(scenes: Tensor, layout: Layout, tiles: Tensor, draw: Draws) -> Tensor:
     """View (C * VIEWS, 3 + LABELS, S, S) supports."""
     number = torch.arange(len(scenes), device=scenes.device)
     jitter = draw.uniform(-1, 1, 4).flatten(1) * (number % VIEWS > 0)[:, None]
     if layout == "tiles":
-        centre, side = draw.uniform(-1, 1, 2).flatten(1), draw.uniform(0.7, 0.85).flatten()
+        centre, side = draw.uniform(-1, 1, 2).flatten(1), tiles.repeat_interleave(VIEWS)
     else:
         shown = scenes[:, 3:].amax((2, 3)) > 0.5
         label = (shown * draw.uniform(0.1, 1, LABELS).flatten(1)).argmax(1) * (layout != "drawn")
@@ -129,7 +131,7 @@ def _support_views(scenes: Tensor, layout: Layout, draw: Draws) -> Tensor:
     return torch.cat([views[:, :3].clamp(min=0) ** gamma, views[:, 3:]], 1)
 
 
-def _query_views(scenes: Tensor, layout: Layout, seed: int) -> Tensor:
+def _query_views(scenes: Tensor, layout: Layout, tiles: Tensor, seed: int) -> Tensor:
     """View (C * QUERIES, 3 + LABELS, S, S) queries: whole, or close to where a first view might have put the object."""
     count, run = len(scenes), RUN if layout in ("volumes", "drawn") else 1
     draw = Draws([run] * (count // run), INPUT_SIZE, seed, scenes.device)
@@ -141,12 +143,15 @@ def _query_views(scenes: Tensor, layout: Layout, seed: int) -> Tensor:
     side = (side * torch.exp(0.25 * draw.normal(shared=True).flatten())).clamp(CLOSEST, 1)
     close = draw.chance({"pictures": 0.35, "volumes": 0.45}.get(layout, 1), shared=True).flatten()
     if layout == "tiles":
-        centre, side = draw.uniform(-1, 1, 2).flatten(1), draw.uniform(0.7, 0.9).flatten()
+        centre, side = (
+            draw.uniform(-1, 1, 2).flatten(1),
+            tiles.repeat_interleave(QUERIES) * draw.uniform(0.9, 1.1).flatten(),
+        )
     jitter = draw.uniform(-1, 1, 4, shared=True).flatten(1) * close[:, None] * scenes.new_tensor([1, 1, 0, 0])
     views = sample_view(scenes, jittered_window(centre, side**close, jitter), INPUT_SIZE)
 
     # Padding, air and an empty slide hold nothing.
     grain = blur(draw.white(), 0.6) * draw.log_uniform(0.001, 0.05) * draw.chance(0.6)
     plain = torch.lerp(draw.uniform(-0.5, 1.5), views[:, :3, :1, :1], draw.chance(0.4)) + grain
-    is_blank = draw.chance(0.012)
+    is_blank = draw.chance(0.02)
     return torch.cat([torch.lerp(views[:, :3], plain.clamp(0, 1), is_blank), views[:, 3:] * (1 - is_blank)], 1)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from ignite.engine import Engine, Events
 from ignite.handlers import Checkpoint, DiskSaver
-from monai.utils import set_determinism
+from monai.utils import ensure_tuple, set_determinism
 from torch import Tensor, nn
 
 from monai_fss.errors import InputError
+from monai_fss.inference.bundle import build, load_weights, open_bundle
 from monai_fss.io.atomic import atomic_write
 from monai_fss.networks.migration import decoder_for
 from monai_fss.networks.segnet import FewShotSegNet
@@ -39,10 +40,22 @@ def new_file(path: Path, overwrite: bool) -> Path:
     return path
 
 
-def decoder_to_train(network: FewShotSegNet, folder: Path, device: torch.device | str) -> nn.Module:
-    """Return the network's decoder on ``device``. A run that an earlier release began goes on with that release's."""
+def decoder_to_train(
+    network: FewShotSegNet, folder: Path, device: torch.device | str, start: Path | None = None
+) -> nn.Module:
+    """Return the network's decoder on ``device``: a new one, or that of the checkpoint to ``start`` from.
+
+    A run that an earlier release began goes on with that release's decoder.
+    """
+    if start is not None:
+        load_weights(network, start, "cpu")
     network.decoder = decoder_for(_saved(folder).get("model", {}), network.decoder)
     return network.decoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def load_teachers(checkpoints: Iterable[str | Path], **keys: Any) -> list[FewShotSegNet]:
+    """Return the bundle's network with each of those checkpoints, and with any other ``keys``."""
+    return [build(open_bundle(checkpoint=Path(file), **keys), "network") for file in ensure_tuple(checkpoints)]
 
 
 def resumable(trainer: Engine, state: Mapping[str, Any], folder: Path) -> Engine:

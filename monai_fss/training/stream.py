@@ -1,7 +1,7 @@
 """The decoder's training data: more episodes for every epoch, the same ones for the same seed."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.utils.data import IterableDataset
 
-from monai_fss.networks.distilled import DistilledHead
+from monai_fss.networks.distilled import DISTILLED_LEVELS, DistilledHead
 from monai_fss.networks.encoder import PyramidEncoder
 from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.readouts import LEVELS
 from monai_fss.networks.segnet import FewShotSegNet
-from monai_fss.networks.sums import cosines, hypercolumns
+from monai_fss.networks.sums import cosines, hypercolumns, token_grid
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.training.episodes import LABELS, QUERIES, RUN, SCENE_SIZE, Episodes, Family, draw_episodes
 from monai_fss.training.evidence_pool import PIXEL_VIEWS, Batch, EvidencePool
@@ -28,12 +29,13 @@ from monai_fss.training.synthetic.cells import draw_cells
 from monai_fss.training.synthetic.draws import Draws
 from monai_fss.training.synthetic.echoes import draw_echoes
 from monai_fss.training.synthetic.lesions import disguise
+from monai_fss.training.synthetic.marks import add_marks
 from monai_fss.training.synthetic.objects import draw_objects
 from monai_fss.training.synthetic.organs import draw_organs
 from monai_fss.training.synthetic.textures import texture_bank
 
-BUILT_IN_SHARE = 0.15  # of the examples: lesions as queries of the built-in prototype
-BUILT_IN_LABELS = 0.4  # as `Family.labels`; low, so that there are more of these cheap classes
+BUILT_IN_SHARE = 0.18  # of the examples: lesions as queries of the built-in prototype
+BUILT_IN_LABELS = 0.36  # as `Family.labels`; low, so that there are more of these cheap classes
 KEPT_EPOCHS = 3  # in which a class is drawn: making one costs as much as several steps
 HELD_OUT_BATCHES = 8
 # Mostly upright, since a shadow in ultrasound falls downwards.
@@ -52,14 +54,14 @@ def families(textures: Tensor, lesions: Lesions) -> dict[str, Family]:
         return partial(painter, textures=textures, labels=LABELS)
 
     return {
-        "objects": Family(lambda draw: photograph(*draw_objects(draw, textures, LABELS), draw), "pictures", 0.19, 2.4),
+        "objects": Family(lambda draw: photograph(*draw_objects(draw, textures, LABELS), draw), "pictures", 0.18, 2.4),
         "organs": Family(painted(draw_organs), "volumes", 0.15, 2.2),
-        "drawn organs": Family(painted(draw_organs), "drawn", 0.07, 1.6),
-        "branches": Family(painted(draw_branches), "tiles", 0.1, 1.4),
+        "drawn organs": Family(painted(draw_organs), "drawn", 0.05, 1.6),
+        "branches": Family(painted(draw_branches), "tiles", 0.12, 1.4),
         "cells": Family(painted(draw_cells), "tiles", 0.09, 1.9),
         "echoes": Family(painted(draw_echoes), "pictures", 0.09),
         "cavities": Family(painted(draw_cavities), "pictures", 0.08),
-        "lesions": Family(lesion_classes, "pictures", 0.08),
+        "lesions": Family(lesion_classes, "pictures", 0.06),
     }
 
 
@@ -74,7 +76,7 @@ class GeneratedEpisodes(IterableDataset):
         steps: batches in an epoch.
         batch_size: queries in a batch.
         seed: with the epoch and the process's rank, fixes all that is drawn.
-        teacher: labels real pictures, the hard ones too, which the spectral step cannot cut.
+        teachers: the mean of their logits labels real pictures, those too that the spectral step cannot cut.
     """
 
     def __init__(
@@ -87,11 +89,11 @@ class GeneratedEpisodes(IterableDataset):
         steps: int,
         batch_size: int,
         seed: int = 0,
-        teacher: FewShotSegNet | None = None,
+        teachers: Sequence[FewShotSegNet] = (),
     ) -> None:
         self.encoder, self.lesions, self.prototype, self.distilled = encoder, lesions, prototype, distilled
         self.classes, self.steps, self.batch_size, self.seed = classes, steps, batch_size, seed
-        self.teacher, self.epoch = teacher, 1
+        self.teachers, self.epoch = teachers, 1
         self._kept: dict[int, list[EvidencePool]] = {}
 
     def attach(self, engine: Engine) -> None:
@@ -145,19 +147,18 @@ class GeneratedEpisodes(IterableDataset):
         draw = Draws([1] * classes * QUERIES, INPUT_SIZE, seed, device)
         images, masks = self.lesions.vary(draw)
         images = sharpen(images, draw, 0.3)
-        if self.teacher is not None:
+        if self.teachers:
             few = Draws([1] * (len(draw) // 2), INPUT_SIZE, seed + 1, device)
             real = reframe(self.lesions.pictures[few.index(len(self.lesions.pictures))] / 255, few)
-            taught = (self.teacher.predict(real).logits > 0).float()
+            taught = (torch.stack([teacher.predict(real).logits for teacher in self.teachers]).mean(0) > 0).float()
+            real = add_marks(real, taught, few).clamp(0, 1)
             found = taught.amax((1, 2, 3), keepdim=True)
             images[::2], masks[::2] = images[::2].lerp(real, found), masks[::2].lerp(taught, found)
-        levels = self.encoder(images)
-        tokens = hypercolumns(levels)
-        reading = self.prototype.to(device).read(tokens)
-        if self.distilled is not None and seed % 4:
-            reading = self.distilled.to(device).read(tokens)
+        reader = self.distilled if self.distilled is not None and seed % 4 else self.prototype
+        levels = self.encoder(images, DISTILLED_LEVELS if reader is self.distilled else LEVELS)
+        reading = reader.to(device).read(hypercolumns(levels))
         affinity = torch.stack([cosines(hypercolumns(levels[1:2])), reading.affinity], 1)
-        responses = reading.responses.unflatten(3, levels[2].shape[2:]).expand(-1, LABELS, -1, -1, -1)
+        responses = reading.responses.unflatten(3, list(token_grid(levels))).expand(-1, LABELS, -1, -1, -1)
         images, masks, responses = (
             part.unflatten(0, (classes, -1)) for part in (images, masks.expand(-1, LABELS, -1, -1), responses)
         )

@@ -9,7 +9,7 @@ from monai_fss.training.synthetic.stamps import Stamps
 from monai_fss.training.synthetic.textures import surface_texture
 
 # Curves, the points of each, and how many pixels its stamps reach: trunks, branches and twigs.
-GENERATIONS = ((3, 260, 7), (8, 150, 4), (18, 90, 2))
+GENERATIONS = ((4, 260, 7), (16, 150, 4), (44, 80, 2))
 STEP = 1.0  # pixels between points
 THINNEST = 0.62  # half the width of a mask's thinnest line, in pixels
 

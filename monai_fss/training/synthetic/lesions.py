@@ -8,7 +8,7 @@ from torch import Tensor
 from monai_fss.networks.blocks import resize
 from monai_fss.training.synthetic.camera import add_hair, add_lens, expose, photograph
 from monai_fss.training.synthetic.draws import Draws, blur, sample_at, turn
-from monai_fss.training.synthetic.marks import add_ink, add_patch, add_ruler
+from monai_fss.training.synthetic.marks import add_marks
 
 SMALL_LESION = 0.12  # of the frame; an image with such a lesion can lend its skin to another
 
@@ -55,9 +55,7 @@ def vary_lesions(images: Tensor, masks: Tensor, draw: Draws) -> tuple[Tensor, Te
     shown = (sample_at(mask, xy, "zeros") * present > 0.5).float()
     scenes, shown = _with_second(scenes, shown, pigment, mask, centre, area, draw)
     scenes, shown = _bare_skin(scenes, shown, source, mask, draw)
-    beside = (1 - 4 * blur(shown, draw.size / 40)).clamp(min=0)
-    scenes = add_ink(scenes, draw, beside * draw.chance(0.15))
-    scenes = add_patch(add_ruler(scenes, draw, draw.chance(0.1)), draw, beside * draw.chance(0.1))
+    scenes = add_marks(scenes, shown, draw)
     scenes, view = add_lens(add_hair(scenes, draw, 0.2), draw, 0.25 + 0.4 * filling)
     return expose(scenes, draw, draw.uniform(0, 1)), shown * (view > 0.5)
 
