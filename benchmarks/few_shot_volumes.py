@@ -11,9 +11,8 @@ import numpy as np
 import torch
 
 from benchmarks.common import print_table
+from benchmarks.drawn import ORGANS
 from benchmarks.few_shot_runner import Case, Row, Runner, dsc, few_shot_parser, rows_of
-
-ORGANS = {"abdomen_mr": (1, 2, 3, 4), "heart_mr": (1, 2, 3)}
 
 
 def slices_alone(runner: Runner, case: Case) -> np.ndarray:
@@ -61,7 +60,7 @@ def main() -> None:
     options = few_shot_parser(__doc__, draws=4).parse_args()
     jobs = [*((first, None) for first in range(options.draws)), (0, 5)]
     print_table(["support", "slices alone", "DSC, labels merged", "anterior", "posterior"], rows_of(row, jobs, options))
-    print_table(["from one volume", "DSC", "worst draw"], rows_of(organs, ORGANS, options))
+    print_table(["from one volume", "DSC", "worst draw"], rows_of(organs, ["abdomen_mr", "heart_mr"], options))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The inferer: runs the network on pictures or on the slices of a volume, at the scale that the supports chose."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -140,11 +140,11 @@ class FewShotInferer(Inferer):
             for total, each in zip(whole, some, strict=True):
                 total[part] = each
         logits = whole.outline
-        greys = to_greys(slices, list(logits.shape[2:]))
+        greys = cache(partial(to_greys, slices, list(logits.shape[2:])))
         if isinstance(network.decoder, EarlierDecoder):  # which does not see the neighbouring slices itself
-            smooth_across_slices(logits, greys)
+            smooth_across_slices(logits, greys())
         if prototype.volume_shape.numel() and len(logits) > 1 and not prototype.tile:
-            follow_shape(logits, greys, prototype.volume_shape.cpu())
+            follow_shape(logits, greys(), prototype.volume_shape.cpu())
         return _of_parts(
             logits.permute(1, 2, 3, 0).to(volume.device),
             whole,

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from monai_fss.inference.unannotated import predict
 from monai_fss.inference.volume_shape import blur, centres, place
 from monai_fss.networks.blocks import resize
+from monai_fss.networks.earlier.decoder import EarlierDecoder
 from monai_fss.networks.head import Prediction
 from monai_fss.networks.segnet import FewShotSegNet, to_view
 from monai_fss.networks.sums import CELLS, SHAPE_GRID, hypercolumns, token_grid
@@ -29,7 +30,7 @@ MOST_CHANGE = 3.0  # in logits
 def predict_slices(network: FewShotSegNet, slices: Tensor, step: int) -> Iterator[Prediction]:
     """Predict for (D, C, H, W) slices, ``step`` at a time. The decoder also sees how each one's neighbours respond."""
     prototype, parts = network.prototype, (part.contiguous() for part in slices.split(step))
-    if prototype.distilled or prototype.unannotated:
+    if prototype.distilled or prototype.unannotated or isinstance(network.decoder, EarlierDecoder):
         yield from (predict(network, part) for part in parts)
         return
 

@@ -12,6 +12,8 @@ from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.prototype import Prototype, likeness_at
 from monai_fss.networks.sums import CELLS, cosines, hypercolumns, token_grid
 
+CERTAIN = 20.0  # a logit of presence
+
 
 class Evidence(NamedTuple):
     """Of B views, for L labels. None of it says what the object is, so the decoder has to follow its support."""

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from monai_fss.networks.distilled import DistilledHead
-from monai_fss.networks.evidence import gather_evidence
+from monai_fss.networks.evidence import CERTAIN, gather_evidence
 from monai_fss.networks.prototype import Prototype
 
 BLANK_GRID, BLANK_RANGE = 16, 5 / 255
-CERTAIN = 20.0
 
 
 class Prediction(NamedTuple):

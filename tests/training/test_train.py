@@ -114,3 +114,13 @@ def test_a_run_that_release_0_1_began_is_finished(workflow, tmp_path):
     workflow("old").run()
     change = torch.load(tmp_path / "old" / "model.pt")["decoder.head.weight"] - weights["decoder.head.weight"]
     assert 0 < change.abs().max() < 0.02
+
+
+def test_a_run_can_start_from_a_checkpoint_with_several_teachers(workflow):
+    shipped = str(bundle_root() / "models" / "model.pt")
+    parser = workflow("more", start_from=shipped, teachers=[shipped, shipped], shortcut=None).parser
+    decoder = parser.get_parsed_content("trainable").decoder
+    torch.testing.assert_close(decoder.state_dict(), unnest("decoder", torch.load(shipped)))
+    assert [teacher.prototype.distilled for teacher in parser.get_parsed_content("train#dataset").teachers] == [
+        True
+    ] * 2

@@ -9,14 +9,13 @@ from torch.nn import functional as F
 
 from monai_fss.networks.blocks import DecoderBlock, conv_norm_act, resize
 from monai_fss.networks.colour_cues import CUES, colour_cues
-from monai_fss.networks.evidence import Decoded, Evidence, main_response, standardise
+from monai_fss.networks.evidence import CERTAIN, Decoded, Evidence, main_response, standardise
 from monai_fss.networks.readouts import READOUTS, RIDGES
 from monai_fss.networks.votes import AFFINITIES, VOTES, ColourVote, TokenVote, to_neighbours, token_attention
 
 CONTEXT = 3
 WEIGHT_IN_TRAINING, WEIGHT_IN_USE = 2.0, 4.5  # of the main response in the logits
 CLEAR_RESPONSE = 0.3  # where it is this high and the decoder finds nothing, the main response answers
-CERTAIN = 20.0
 
 
 class EarlierDecoder(nn.Module):
