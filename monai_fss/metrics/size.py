@@ -7,6 +7,7 @@ import numpy as np
 from monai_fss.metrics.runs import Runs, label_runs
 
 SIZES = ("area_px", "diameter_px", "area_mm2", "diameter_mm", "volume_mm3", "volume_ml")
+PAIRS_AT_ONCE = 2**16  # of corners
 
 _Corners = tuple[np.ndarray, np.ndarray, np.ndarray]  # the section, row and column of each
 
@@ -124,10 +125,13 @@ def _longest_lines(left: _Corners, right: _Corners, pixel: Sequence[float]) -> n
     """Each section's longest line between the midpoints of pixels' sides. It joins a left corner to a right one."""
     (sections, rows, columns), counts = left, np.bincount(right[0])
     firsts, squares, waiting = counts.cumsum() - counts, np.zeros(len(rows)), np.arange(len(rows))
-    for place in range(counts.max(initial=0)):
+    step = max(PAIRS_AT_ONCE // max(len(rows), 1), 1)
+    for place in range(0, most := counts.max(initial=0), step):
         waiting = waiting[counts[sections[waiting]] > place]
-        other = firsts[sections[waiting]] + place
-        down, across = abs(rows[waiting] - right[1][other]), abs(columns[waiting] - right[2][other])
+        own = sections[waiting, None]
+        other = firsts[own] + np.minimum(np.arange(place, min(place + step, most)), counts[own] - 1)
+        down, across = abs(rows[waiting, None] - right[1][other]), abs(columns[waiting, None] - right[2][other])
         for longer in ((down + 1, across), (down, across + 1)):
-            squares[waiting] = np.maximum(squares[waiting], (longer[0] * pixel[0]) ** 2 + (longer[1] * pixel[1]) ** 2)
+            lines = (longer[0] * pixel[0]) ** 2 + (longer[1] * pixel[1]) ** 2
+            squares[waiting] = np.maximum(squares[waiting], lines.max(1))
     return np.sqrt(np.maximum.reduceat(squares, np.flatnonzero(np.diff(sections, prepend=-1))))
