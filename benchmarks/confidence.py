@@ -90,7 +90,7 @@ def calibrate(segmenter: Segmenter, pairs: Pairs) -> None:
     """The agreements count equally: weights fitted to one data set's masks rank another's worse."""
     cues, scores = [], []
     for (item, result), (_, mask) in zip(segment(segmenter, [image for image, _ in pairs]), pairs, strict=True):
-        for cue in agreements(result.logits, to_pixels(item["image"]), result.slices, [1]):
+        for cue in agreements(result.logits, to_pixels(item["image"]), result.slices, [1])[0]:
             cues.append(cue.mean())
             scores.append(true_dsc(segmenter, result, mask))
     (slope, intercept), _ = curve_fit(lambda x, slope, shift: expit(slope * x + shift), cues, scores)

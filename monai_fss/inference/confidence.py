@@ -19,8 +19,9 @@ from monai_fss.io.sampling import middles
 REVIEW_BELOW = 0.75
 UNLIKE_BELOW = 0.5
 # The logit of the DSC, from the mean of `agreements`. `python -m benchmarks.confidence --calibrate` fits these.
-INTERCEPT, SLOPE = -0.57, 1.00
+INTERCEPT, SLOPE = -0.67, 0.99
 RIVALS = 4
+LEANING = 0.9  # in logits: the decoder is trained to rather invent an object than miss one
 
 # The other two thresholds, as shares of the mean logit inside and outside the mask, so that no scale is assumed.
 STRICTER, LOOSER = 0.5, 0.4
@@ -52,8 +53,8 @@ def assess(
         values: the mask's value for each of the L labels.
     """
     found, unlike = bool(mask.any()), likeness < UNLIKE_BELOW
-    cues = agreements(logits, pixels, mask, values)
-    expected = float(expit(INTERCEPT + SLOPE * cues.mean(1)).mean()) if len(cues) else 0.0
+    cues, peaks = agreements(logits, pixels, mask, values)
+    expected = float(np.mean(expit(INTERCEPT + SLOPE * cues.mean(1)) * expit(peaks - LEANING))) if len(cues) else 0.0
     reasons = {
         "the image is unlike the support": unlike,
         "no object was found": not found,
@@ -63,15 +64,19 @@ def assess(
     return Assessment(expected * min(1 + likeness - UNLIKE_BELOW, 1), reason, unlike)
 
 
-def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: Sequence[int]) -> np.ndarray:
+def agreements(
+    logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
     """(labels found, 4): the logit of the mask's DSC with a stricter, a looser, a colour-drawn and a soft mask.
+
+    The second result is each one's highest logit, which is at most that of its presence.
 
     The arguments are those of `assess`. A volume is judged on evenly spread slices of those that hold an object,
     and a large image on such windows. That has no colour-drawn mask, since ``pixels`` are too coarse for its outlines.
     """
     shown = np.flatnonzero([plane.any() for plane in mask])
     if not len(shown):
-        return np.empty((0, RIVALS))
+        return np.empty((0, RIVALS)), np.empty(0)
     shown = shown[:: -(-len(shown) // MOST_SLICES)]
     logits = np.asarray(logits)
     planes = np.moveaxis(logits.reshape(*logits.shape[:3], -1), -1, 1)  # (L, D, s, s)
@@ -80,20 +85,25 @@ def agreements(logits: ArrayLike, pixels: np.ndarray, mask: np.ndarray, values: 
         (planes, small), colours = _windows(planes, mask, shown), None
     else:
         planes = planes[:, shown].astype(np.float32, copy=False)
+        if size == (WINDOW, WINDOW):  # one view's outline is judged as well at half of its size, in a third of the time
+            planes = planes[..., ::2, :] + planes[..., 1::2, :]
+            planes, size = (planes[..., ::2] + planes[..., 1::2]) / 4, (WINDOW // 2,) * 2
         small = np.array([_resized(mask[index], size, Image.Resampling.NEAREST)[..., 0] for index in shown])
         colours = np.array([_resized(pixels[index], size, Image.Resampling.BOX) for index in shown], np.float32)
 
     count = RIVALS - (colours is None)
-    dscs = []
+    dscs, peaks = [], []
     for plane, value in zip(planes, values, strict=False):  # labels that are named but not yet shown have no plane
         region = small == value if len(values) > 1 else small != 0
+        if region.any():
+            peaks.append(plane.max())
         if region.all():  # It fills the image, so no edge speaks for it.
             dscs.append([0.0] * count)
         elif region.any():
             stricter, looser = plane > STRICTER * plane[region].mean(), plane > LOOSER * plane[~region].mean()
             rivals = stricter, looser, *([] if colours is None else [_by_colour(region, colours)]), expit(plane)
             dscs.append([_dsc(region, rival) for rival in rivals])
-    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, count)
+    return logit(np.clip(dscs, 0.01, 0.997)).reshape(-1, count), np.array(peaks)
 
 
 def _windows(planes: np.ndarray, mask: np.ndarray, shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

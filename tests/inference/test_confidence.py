@@ -89,3 +89,9 @@ def test_labels_that_are_named_but_not_yet_taught_change_nothing():
     logits, pixels = logits_of(DEPTH), np.where(DEPTH > 0, 60, 190).astype(np.uint8)[None, ..., None]
     mask = (logits > 0).astype(np.uint8)
     assert assess(logits, 1.0, pixels, mask, [1, 2]) == assess(logits, 1.0, pixels, mask, [1])
+
+
+def test_a_crisp_outline_is_reviewed_where_the_object_may_be_absent():
+    sure = logits_of(DEPTH)
+    doubtful = judged(np.minimum(sure, 1.5))  # as the logit of presence caps them
+    assert judged(sure).reason is None and doubtful.reason == "the outline is uncertain"

@@ -94,10 +94,10 @@ def test_a_picture_of_floats_is_scaled_without_a_copy_in_doubles(tmp_path):
 
 def test_a_mosaic_has_the_confidence_of_its_part_at_a_fixed_cost():
     logits, pixels = field((1, 500, 500)), np.zeros((1, 224, 224, 3), np.uint8)
-    part = confidence.agreements(logits, pixels, (logits > 0).view(np.uint8), [1])
+    part = confidence.agreements(logits, pixels, (logits > 0).view(np.uint8), [1])[0]
     mosaic = np.tile(logits.astype(np.float16), (1, 14, 14))
     mask, cues = (mosaic > 0).view(np.uint8), []
-    assert peak_bytes(lambda: cues.append(confidence.agreements(mosaic, pixels, mask, [1]))) < mask.nbytes
+    assert peak_bytes(lambda: cues.append(confidence.agreements(mosaic, pixels, mask, [1])[0])) < mask.nbytes
     assert cues[0] == pytest.approx(part[:, [0, 1, 3]], abs=0.1)
 
 
