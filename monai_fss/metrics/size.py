@@ -126,7 +126,7 @@ def _longest_lines(left: _Corners, right: _Corners, pixel: Sequence[float]) -> n
     (sections, rows, columns), counts = left, np.bincount(right[0])
     firsts, squares, waiting = counts.cumsum() - counts, np.zeros(len(rows)), np.arange(len(rows))
     step = max(PAIRS_AT_ONCE // max(len(rows), 1), 1)
-    for place in range(0, most := counts.max(initial=0), step):
+    for place in range(0, most := int(counts.max(initial=0)), step):
         waiting = waiting[counts[sections[waiting]] > place]
         own = sections[waiting, None]
         other = firsts[own] + np.minimum(np.arange(place, min(place + step, most)), counts[own] - 1)
