@@ -65,23 +65,21 @@ class DistilledHead(nn.Module):
             responses.transpose(1, 2)[:, None], self.context[None], cosines(self.semantics(hidden)), distance
         )
 
-    def amend(self, reading: Reading, tokens: Tensor, share: float, defers: bool) -> tuple[Reading, Tensor]:
+    def amend(self, reading: Reading, tokens: Tensor, share: float, defers: bool) -> Reading:
         """Answer for the ``share`` that its prototype has in another one, whose ``reading`` of all levels is given.
 
         Without this, a first support would swap this head's masks for the whole encoder's. If the other one
         ``defers``, also answer alone for each image that is more like dermoscopy than like its supports.
-        The (B, 1, 1) second result is 1 for those images.
         """
         own = self.read(tokens)
         replaced = F.linear(tokens, self.taught_for[0, :, :-1], self.taught_for[0, :, -1]).transpose(1, 2)[:, None]
         alone = (own.distance < (reading.distance + DEFERRAL_MARGIN).clamp(max=1)).float().view(-1, 1, 1) * defers
         responses = reading.responses + share * (own.responses - replaced)
-        amended = reading._replace(
+        return reading._replace(
             responses=responses + alone[..., None] * (own.responses - responses),
             context=reading.context + alone * (own.context - reading.context),
             affinity=reading.affinity + (share + alone) * (own.affinity - reading.affinity),
         )
-        return amended, alone
 
 
 class _Block(nn.Module):

@@ -67,17 +67,16 @@ def gather_evidence(
     The ``distilled`` head answers alone for its own prototype, and otherwise for that one's share in ``prototype``.
     """
     tokens, grid = hypercolumns(levels), list(token_grid(levels))
-    alone = tokens.new_zeros(tokens.shape[0], 1, 1)
     if distilled is None:
         reading = prototype.read(tokens)
     elif prototype.distilled:
         reading = distilled.read(tokens)
     else:
-        reading, alone = distilled.amend(prototype.read(tokens), tokens, prototype.built_in_share, prototype.defers)
+        reading = distilled.amend(prototype.read(tokens), tokens, prototype.built_in_share, prototype.defers)
     second_level = tokens.narrow(2, levels[0].shape[1], levels[1].shape[1])
     affinity = torch.stack([cosines(second_level), reading.affinity], 1)
-    # The supports' pixels say nothing of an image that the distilled head answers for alone.
-    context = torch.cat([reading.context.expand(alone.shape[0], -1, -1), prototype.pixel_context * (1 - alone)], 2)
-    pixel_readout = None if prototype.distilled else prototype.pixel_readout * (1 - alone[..., None])
+    count = tokens.shape[0]
+    context = torch.cat([reading.context.expand(count, -1, -1), prototype.pixel_context.expand(count, -1, -1)], 2)
+    pixel_readout = None if prototype.distilled else prototype.pixel_readout.expand(count, -1, -1, -1)
     evidence = Evidence(unit_rgb(views), affinity, reading.responses.unflatten(3, grid), context, pixel_readout)
     return evidence, likeness_at(reading.distance)

@@ -97,6 +97,10 @@ class BuiltIn:
         if self.prototype.distilled:
             prototype.built_in_share, prototype.defers = blend.weight / images, blend.defers
             prototype.defers &= not prototype.tile  # a tile is no photograph of a lesion
+            if prototype.defers:  # the distilled head answers only for whole views, and by their tokens
+                prototype.close = 1.0
+                prototype.pixel_readout.zero_()
+                prototype.pixel_context.zero_()
 
 
 def is_skin(supports: Collection[Statistics], within: float = SKIN_DISTANCE) -> bool:

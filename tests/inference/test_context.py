@@ -7,6 +7,7 @@ import torch
 
 from monai_fss.inference.inferer import FewShotInferer
 from monai_fss.inference.volume import predict_slices
+from monai_fss.networks.evidence import gather_evidence
 from monai_fss.networks.head import Prediction
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
@@ -31,14 +32,11 @@ def taught(network):
 def test_a_slice_sees_its_two_neighbours_whatever_the_batch(taught):
     slices, _ = discs([30, 45, 60, 70, 40])
 
-    def outlines(slices, step):
-        return torch.cat([part.outline for part in predict_slices(taught, slices, step)])
-
-    whole = outlines(slices, 5)
-    for step in (1, 2):
-        torch.testing.assert_close(outlines(slices, step), whole, atol=1e-2, rtol=0)
-    changed = outlines(torch.cat([slices[3:4], slices[1:]]), 5)
-    assert ((changed - whole).abs().amax((1, 2, 3)) > 0.05).tolist() == [True, True, False, False, False]
+    responses = gather_evidence(taught.encode(slices), slices, taught.prototype)[0].responses[:, :, :4]
+    expected = torch.stack([responses[[0, 0, 1, 2, 3]], responses[[1, 2, 3, 4, 4]]], 2)
+    taught.decode = lambda levels, views, prototype, neighbours: neighbours
+    for step in (1, 2, 5):
+        torch.testing.assert_close(torch.cat([*predict_slices(taught, slices, step)]), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,11 @@ def test_correcting_the_worst_masks_does_not_harm_the_rest(shipped, shared_data,
     assert mean_dice(Segmenter(named(folder, *worst), network=shipped), rest) > before - 0.005
 
 
+def test_a_small_unusual_lesion_gives_ordinary_dermoscopy_no_close_view(shipped, shared_data):
+    load_support(shipped, named(shared_data / "isic2017/validation", 109))
+    assert shipped.prototype.defers and not shipped.prototype.scale.looks_closer
+
+
 def test_an_unusual_correction_still_serves_images_of_its_own_kind(shipped, shared_data):
     ((image, truth),) = named(shared_data / "isic2017/validation", 54)
     mirrored = [(np.fliplr(picture(image)), np.fliplr(truth))]
