@@ -1,5 +1,7 @@
 """What is trained, and by what loss."""
 
+from typing import Self
+
 import torch
 from ignite.engine import Engine, Events
 from monai.losses import DiceLoss
@@ -22,6 +24,7 @@ class EpisodeLearner(nn.Module):
 
     Args:
         pixels_every: they learn in one step of this many, since their gradient is nearly half of a step's work.
+            With 0 they stay as they are, so saved prototypes keep their pixel-level evidence.
     """
 
     def __init__(self, decoder: nn.Module, pixels_every: int = 1) -> None:
@@ -31,8 +34,14 @@ class EpisodeLearner(nn.Module):
     def attach(self, engine: Engine) -> None:
         """Follow the engine's steps."""
         if isinstance(self.decoder, FewShotDecoder):
-            learns = self.decoder.pixels.requires_grad_
-            engine.on(Events.ITERATION_STARTED)(lambda: learns(engine.state.iteration % self.pixels_every == 0))
+            learns, every = self.decoder.pixels.requires_grad_, self.pixels_every
+            engine.on(Events.ITERATION_STARTED)(lambda: learns(every > 0 and engine.state.iteration % every == 0))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if isinstance(self.decoder, FewShotDecoder) and not self.pixels_every:
+            self.decoder.pixels.eval()  # or its batch statistics would move
+        return self
 
     def forward(self, batch: Batch) -> Decoded:
         device = batch.view.device.type
