@@ -1,18 +1,14 @@
-"""What scoring costs for each PH²-sized pair, and what the report adds to a ``segment`` run."""
+"""What scoring costs for each PH²-sized pair."""
 
 import os
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
 
 from benchmarks.common import argument_parser, print_table, run_command, yardstick
-from monai_fss import Segmenter
 from monai_fss.data.ph2_cases import ph2_cases
-from monai_fss.run import results
 
 PAIRS = 1000
 
@@ -40,32 +36,12 @@ def scoring_seconds(ph2: Path, scratch: Path) -> dict[str, float]:
     }
 
 
-def segment_seconds(ph2: Path, scratch: Path) -> tuple[float, float]:
-    """Seconds for each image of a warm run, with the report and without: the least of three runs, taken in turn."""
-    segmenter = Segmenter(output=scratch / "segmented", overwrite=True)
-
-    def run() -> float:
-        start = time.perf_counter()
-        images = len(segmenter.segment_folder(ph2).rows)
-        return (time.perf_counter() - start) / images
-
-    with_report, without = [], []
-    for _ in range(3):
-        with_report.append(run())
-        with patch.object(results, "save_thumbnail"), patch.object(results, "write_segment_report"):
-            without.append(run())
-    return min(with_report), min(without)
-
-
 def main() -> None:
     ph2 = argument_parser(__doc__).parse_args().data / "ph2/PH2Dataset"
     with TemporaryDirectory() as scratch:
         seconds = {f"`evaluate`, {PAIRS:,} pairs, {k}": v for k, v in scoring_seconds(ph2, Path(scratch)).items()}
-        with_report, without = segment_seconds(ph2, Path(scratch))
-    seconds[f"`segment` with its report ({with_report / without - 1:+.1%})"] = with_report
-    seconds["`segment` without"] = without
     unit = yardstick()
-    print_table(["for each pair or image", "ms", "F"], ([k, f"{1000 * v:.1f}", v / unit] for k, v in seconds.items()))
+    print_table(["for each pair", "ms", "F"], ([k, f"{1000 * v:.1f}", v / unit] for k, v in seconds.items()))
 
 
 if __name__ == "__main__":

@@ -37,6 +37,12 @@ def all_notes(output: Path) -> Iterator[tuple[str, dict[str, Any]]]:
             yield record["name"], record["notes"]
 
 
+def is_intact(output: Path, name: str) -> bool:
+    """Say whether a file in an output folder exists and is as this product wrote it."""
+    path = output / name
+    return path.is_file() and file_digest(path) == _read_record(record_path(output, name)).get("digest")
+
+
 def make_writable(folder: Path) -> None:
     """Make a folder if need be, and raise ``InputError`` before any work is done if it takes no files."""
     try:
@@ -94,8 +100,7 @@ class Ledger:
 
     def is_intact(self, name: str) -> bool:
         """Say whether a file exists and is as this product wrote it."""
-        path = self.output / name
-        return path.is_file() and file_digest(path) == self._record(name).get("digest")
+        return is_intact(self.output, name)
 
     def check(self, *names: str) -> None:
         """Raise ``InputError`` if one of these is another program's file, which is not to be moved unasked."""
@@ -129,6 +134,10 @@ class Ledger:
     def annotate(self, name: str, notes: Mapping[str, Any]) -> None:
         """Replace the notes of a recorded file."""
         self._store(name, self._record(name).get("digest"), notes)
+
+    def protect(self, name: str) -> None:
+        """Treat a recorded file as a person's work from now on, so that `clear` keeps a backup of it."""
+        self._store(name, None, self.notes(name) or {})
 
     @contextmanager
     def write(self, name: str, notes: Mapping[str, Any] | None = None, by_hand: bool = False) -> Iterator[Path]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 MASKS, PROBABILITIES, BACKUPS = "masks", "probabilities", "backups"
 RESULTS, OBJECTS = "results.csv", "objects.csv"
+REPORT_FILES, DECISIONS = "report_files", "decisions.json"
 LEDGER_FOLDER = ".monai-fss"
 
 FINAL = "final"

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from monai_fss.io.decisions import Decision
 from monai_fss.io.ledger import Ledger
 from monai_fss.metrics.size import count_columns, size_columns
-from monai_fss.report.page import Card, Page, SupportPicture, write_page
-from monai_fss.report.thumbnails import fiedler_picture, label_colours, outlined
+from monai_fss.report.overlays import label_colour
+from monai_fss.report.page import Card, Layer, Page, write_page
+from monai_fss.report.supports import Load, support_cards
 
 if TYPE_CHECKING:
     from monai_fss.support.notes import Example
@@ -25,23 +27,39 @@ def write_segment_report(
     notes: Sequence[str] = (),
     warnings: Sequence[str] = (),
     examples: Iterable[Example] = (),
+    *,
+    load_support: Load | None = None,
+    images: Path | None = None,
+    review_below: float | None = None,
+    decisions: Sequence[Decision] = (),
 ) -> Path:
     """Write ``report.html`` from the rows of ``results.csv`` and the pictures that `save_thumbnail` kept.
 
     Args:
         ledger: the run's output folder.
-        rows: every row, those of earlier runs and other processes included.
+        rows: every row, those of earlier runs and other processes included. One with a ``mask_digest`` can be
+            accepted or rejected.
         labels: mask value to name.
         notes: lines for the summary.
         warnings: lines that the reader must not miss.
         examples: the support's images, as `SupportSet.examples` gives them.
+        load_support: reads one of those again, to show it at its own size and with all of its slices.
+        images: the folder that was segmented.
+        review_below: the confidence under which a result is marked ``review``.
+        decisions: those made so far.
     """
     columns = ["confidence", *size_columns(labels), *count_columns(labels)]
     cards = sorted((_card(row, columns) for row in rows), key=_urgency)
     counts = Counter(card.status for card in cards)
     confidences = [card.numbers[0] for card in cards if card.numbers[0] is not None]
+    facts = {
+        "images": images and str(images.resolve()),
+        "review": review_below and f"confidence under {review_below:g}",
+    }
+    colours = [(name, label_colour(place)) for place, name in enumerate(labels.values())]
     page = Page(
         title="Segmentation report",
+        facts={name: fact for name, fact in facts.items() if fact},
         figures={
             "images": f"{len(cards):,}",
             "ok": f"{counts['ok']:,}",
@@ -51,8 +69,11 @@ def write_segment_report(
         },
         warnings=warnings,
         notes=[*notes, "Confidence estimates a mask's DSC against a careful manual outline."],
-        legend=[(labels[value], colour) for value, colour in label_colours(labels).items()],
+        layers=[Layer(colours)],
+        legend=[(name, colour, "solid") for name, colour in colours],
         numbers=[_heading(column) for column in columns],
+        counts=[_heading(column) for column in columns if column.endswith(("area_px", "objects"))],
+        statuses=_STATUS_ORDER,
         cards=cards,
         plots=[
             {"kind": "histogram", "title": "Confidence", "x": "confidence", "colour": "status"},
@@ -65,15 +86,23 @@ def write_segment_report(
                 "logarithmic": True,
             },
         ],
-        supports=[_support_picture(example, labels) for example in examples],
+        supports=list(support_cards(ledger.output, examples, labels, load_support)),
+        images=images,
+        decisions=decisions,
     )
     return write_page(ledger, page)
 
 
 def _card(row: Mapping[str, Any], columns: Sequence[str]) -> Card:
-    numbers = [None if row.get(column) in (None, "") else float(row[column]) for column in columns]
-    thumbnail = None if row["status"] == "failed" else row["image"]
-    return Card(row["image"], thumbnail, row["status"], row.get("message") or "", numbers)
+    return Card(
+        name=row["image"],
+        overlay=None if row["status"] == "failed" else row["image"],
+        status=row["status"],
+        message=row.get("message") or "",
+        numbers=[None if row.get(column) in (None, "") else float(row[column]) for column in columns],
+        masks={"mask": row["mask"]} if row.get("mask") else {},
+        mask_digest=row.get("mask_digest"),
+    )
 
 
 def _urgency(card: Card) -> tuple[int, float, str]:
@@ -84,9 +113,3 @@ def _heading(column: str) -> str:
     """``nucleus_area_mm2`` reads ``nucleus area (mm²)``."""
     name, separator, unit = column.rpartition("_")
     return name.replace("_", " ") + _UNITS.get(separator + unit, f" {unit}") if separator else column
-
-
-def _support_picture(example: Example, labels: Mapping[int, str]) -> SupportPicture:
-    fiedler = None if example.fiedler is None else fiedler_picture(example.fiedler, example.mask.shape)
-    picture = outlined(example.thumbnail, example.mask, labels=labels)
-    return SupportPicture(example.name, picture, fiedler, example.kept, example.note)

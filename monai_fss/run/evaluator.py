@@ -20,6 +20,7 @@ from monai_fss.inference.inferer import default_batch_size
 from monai_fss.inference.pipeline import Item, Pipeline
 from monai_fss.io.guards import HUGE_PIXELS
 from monai_fss.io.ledger import Ledger
+from monai_fss.run.decided import DecidedRows
 from monai_fss.run.options import as_count
 from monai_fss.run.processes import Processes, is_first_process, usable_cores
 from monai_fss.run.results import ResultFolder, Row
@@ -82,6 +83,7 @@ class FolderEvaluator(Evaluator):
             self._tasks = self._folder.tasks
             if is_first_process():
                 self._folder.check()
+                self._folder.keep_decisions()
                 self._folder.clear_table()
             processes.wait()
             self._segment(processes.share(len(self._tasks)), global_epoch)
@@ -89,20 +91,21 @@ class FolderEvaluator(Evaluator):
                 self._folder.clear_table()  # a spreadsheet may have saved it again meanwhile
             shares = processes.gather((self._rows, self._reused, self.ledger.backups))
             by_name = {name: row for share, *_ in shares for name, row in share.items()}
-            rows = [by_name[task.source.name] for task in self._tasks]
+            decided = DecidedRows(self._folder.decisions, [by_name[task.source.name] for task in self._tasks])
             self.summary = summary = Summary(
                 output=self.ledger.output,
-                rows=rows,
+                rows=decided.rows,
                 reused=sum(reused for _, reused, _ in shares),
                 others=self._folder.count_others(),
                 backups=[backup for *_, backups in shares for backup in backups],
-                unasked_segs=self._folder.count_unasked_segs(rows),
+                unasked_segs=self._folder.count_unasked_segs(decided.rows),
                 passed_over=self.passed_over,
                 support=self.pipeline.support,
                 drawn=len(drawings),
+                decided=decided.notes,
             )
             if is_first_process():
-                self._folder.end(summary.rows, summary.notes, summary.warnings)
+                self._folder.end(summary.rows, summary.notes, summary.warnings, decided.decisions)
             processes.wait()
         return summary
 
@@ -163,6 +166,8 @@ class FolderEvaluator(Evaluator):
     def _read(self, index: int) -> Item | Row:
         task = self._tasks[index]
         if row := self._folder.finished_row(task):
+            if self._folder.lacks_overlay(task):
+                self._folder.restore_overlay(task, self.pipeline.described(self.dataset[index]), row)
             return row
         item = {**self.pipeline.described(self.dataset[index], task.drawing), "index": index}
         correction = self._folder.keep_correction(task, item)

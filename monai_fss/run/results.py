@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from monai_fss.errors import InputError
+from monai_fss.inference.confidence import REVIEW_BELOW
 from monai_fss.inference.drawings import GivenDrawing
 from monai_fss.inference.pipeline import Item, Pipeline
 from monai_fss.inference.result import Result
+from monai_fss.io.decisions import ACCEPTED, Decision, Decisions, mask_digest
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.formats import data_files, stem
 from monai_fss.io.ledger import Ledger, all_notes, make_writable
@@ -20,9 +22,10 @@ from monai_fss.io.masks.writing import mask_names, write_mask
 from monai_fss.io.own_folders import BACKUPS, MASKS, OBJECTS, RESULTS
 from monai_fss.io.tables import write_table
 from monai_fss.metrics.size import count_columns, measure, size_columns
-from monai_fss.report.page import REPORT
+from monai_fss.report.overlays import has_overlay, save_overlay
+from monai_fss.report.page import REPORT, searched_folder
+from monai_fss.report.pictures import COPY_SIDE, LARGEST_SIDE, Backdrop, browser_shows, read_sharp, source_backdrop
 from monai_fss.report.segmentation import write_segment_report
-from monai_fss.report.thumbnails import save_thumbnail
 from monai_fss.run.earlier_masks import EarlierMasks, MaskIndex, Notes, Task
 from monai_fss.run.objects import ObjectTable
 from monai_fss.run.probabilities import ProbabilityFiles
@@ -37,9 +40,11 @@ class ResultFolder:
     """Writes one pipeline's results through a ledger, which notes the image and settings behind each mask.
 
     Each image has one file in ``masks/``. A person's correction is that file, whatever its name or format becomes.
+    So is a mask that they accepted.
 
     Attributes:
         tasks: each of ``sources``, with its mask's name.
+        decisions: what people have said of the masks.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class ResultFolder:
         self.ledger = ledger
         self.format = format
         self._support = pipeline.support
+        self._copy_side = LARGEST_SIDE if pipeline.network.prototype.tile else COPY_SIDE
         self._fingerprint, drawings = pipeline.fingerprint(), drawings or {}
         self._labels = pipeline.drawings.labels(drawings)
         self._probabilities = ProbabilityFiles(ledger, self._settings, probabilities)
@@ -68,6 +74,7 @@ class ResultFolder:
         if any(file.resolve().is_relative_to(masks) for drawing in drawings.values() for file in drawing.files):
             raise InputError(f"the drawings are inside {masks}, where the masks go: copy them to another folder")
         self._earlier = EarlierMasks(ledger, self._index, self.tasks)
+        self.decisions = Decisions(ledger.output, {source.name for source in sources})
 
     def keep_earlier_names(self) -> None:
         """Let a file that is given alone keep the names that it and its mask had as part of a folder."""
@@ -89,6 +96,10 @@ class ResultFolder:
         for name in (RESULTS, OBJECTS, REPORT):
             self.ledger.clear(name)
 
+    def keep_decisions(self) -> None:
+        """Keep a copy of the decisions on this folder's images, which outlasts the files that they came in."""
+        self.decisions.keep({each.image for each in self.decisions.all() if self._index.find("image", each.image)})
+
     def count_others(self) -> int:
         """Count the masks that earlier runs left for images that are not these tasks'."""
         images, masks = {task.source.name for task in self.tasks}, {task.mask for task in self.tasks}
@@ -101,31 +112,47 @@ class ResultFolder:
         return 0 if self.format == "dicom-seg" else sum(row.get("mask", "").endswith(".dcm") for row in rows)
 
     def finished_row(self, task: Task) -> Row | None:
-        """Return the row of a mask that is intact and up to date. One that is out of date is removed."""
+        """Return the row of a mask that is intact and up to date. One out of date is removed, unless accepted."""
         earlier = self._earlier.of(task)
         self._probabilities.remove_outdated(task, earlier)
         if not all(map(self.ledger.is_intact, earlier)):
             return None
         notes, origin = earlier.get(task.mask, {}), self._origin(task)
-        is_current = all(notes.get(key) == origin[key] for key in ("image", "content", "settings"))
-        is_whole = is_current and notes.get("objects", "") == self._objects.digest(task.source.name)
+        is_whole = self._is_current(task, notes) and notes.get("objects", "") == self._objects.digest(task.source.name)
         is_kept = is_whole and not self.ledger.overwrite and not self._probabilities.is_missing(task)
-        for name in earlier.keys() - ({task.mask} if is_kept else set()):
+        for name in earlier.keys() - ({task.mask} if is_kept else self._accepted(task, earlier).keys()):
             self.ledger.remove(name)
         if is_kept and notes["path"] != origin["path"]:
             self.ledger.annotate(task.mask, notes | origin)
-        return notes["row"] if is_kept else None
+        return notes["row"] | {"mask": task.mask} if is_kept else None
+
+    def lacks_overlay(self, task: Task) -> bool:
+        """Say whether the report's files for a task are missing."""
+        return not has_overlay(self.ledger.output, task.source.name)
+
+    def restore_overlay(self, task: Task, item: Item, row: Row) -> None:
+        """Make those files again, from the mask that `finished_row` kept."""
+        slices = read_mask(self.ledger.output / task.mask, like=item["geometry"], labels=self._labels)
+        self._save_overlay(task, item, slices, row["status"])
 
     def keep_correction(self, task: Task, item: Item) -> tuple[Row, np.ndarray] | None:
-        """If someone has corrected this image's mask, make that its one mask, and return its row and its slices."""
+        """If someone has corrected this image's mask, make that its one mask, and return its row and its slices.
+
+        The same goes for a mask that they accepted, where other settings would replace it or give it another name.
+        """
         if self.ledger.overwrite:
             return None
         earlier, output = self._earlier.of(task), self.ledger.output
+        accepted = [
+            name
+            for name, notes in self._accepted(task, earlier).items()
+            if notes["content"] == task.content and not (name == task.mask and self._is_current(task, notes))
+        ]
         corrections = [name for name, notes in earlier.items() if notes and not self.ledger.is_intact(name)]
         self.ledger.check(*(name for name, notes in earlier.items() if not notes and name != task.mask))
-        if not corrections:
+        if not (corrections or accepted):
             return None
-        name = max(corrections, key=lambda name: (output / name).stat().st_mtime_ns)
+        name = max(corrections or accepted, key=lambda name: (output / name).stat().st_mtime_ns)
         before = earlier[name]
         if before["content"] != task.content and before.get("pixels") != _pixel_digest(item):
             raise InputError(
@@ -136,40 +163,67 @@ class ResultFolder:
         slices = read_mask(output / name, like=item["geometry"], labels=labels)
         notes = before | self._origin(task) | {"settings": before["settings"], "labels": labels}
         if name != task.mask:
-            self._rewrite(name, slices, task, item, notes)
+            self._rewrite(name, slices, task, item, notes, by_hand=bool(corrections))
         else:
             self.ledger.annotate(name, notes)
         self._remove_others(task, earlier)
-        status, message = "ok", "the corrected mask was kept"
+        status, message = "ok", f"the {'corrected' if corrections else 'accepted'} mask was kept"
         if len(corrections) > 1:
             status, message = "review", f"{name}, the newest of its corrected masks, was kept; see {BACKUPS}/"
-        elif before["settings"] != self._settings(task):
-            status, message = (
-                "review",
-                f"{message}, although the support, the options or the software have changed",
-            )
-        return self._row(task, item, slices, status=status, message=message), slices
+        elif before["settings"] != self._settings(task) and (corrections or labels != self._labels):
+            status, message = "review", f"{message}, although the support, the options or the software have changed"
+        confidence = None if corrections else before["row"]["confidence"]
+        return self._row(task, item, slices, labels, status=status, confidence=confidence, message=message), slices
 
     def save(self, task: Task, item: Item, result: Result) -> Row:
-        """Write a result's mask, thumbnail and any probabilities, and return its row."""
+        """Write a result's mask, its files for the report and any probabilities, and return its row."""
         verdict = {"status": result.status, "message": result.message, "unlike": result.unlike}
-        row = self._row(task, item, result.slices, confidence=round(result.confidence, 3), **verdict)
         earlier, labels = self._earlier.of(task), result.labels
+        row = self._row(task, item, result.slices, labels, confidence=round(result.confidence, 3), **verdict)
         notes = {**self._origin(task), "pixels": _pixel_digest(item), "labels": labels, "row": row}
         notes["objects"] = self._objects.digest(task.source.name)
         self._probabilities.save(task, result)
+        for name, before in self._accepted(task, earlier).items():
+            if before["row"]["mask_digest"] != row["mask_digest"]:
+                self.ledger.protect(name)
         with self.ledger.write(task.mask, notes) as path:
             write_mask(result.slices, result.geometry, path, self.format, labels)
         self._remove_others(task, earlier)
         return row
 
-    def end(self, rows: Sequence[Row], notes: Sequence[str], warnings: Sequence[str]) -> None:
+    def end(
+        self, rows: Sequence[Row], notes: Sequence[str], warnings: Sequence[str], decisions: Sequence[Decision]
+    ) -> None:
         """Write the tables and the report."""
         labels = self._labels
         with self.ledger.write(RESULTS) as path:
-            write_table(path, [*COLUMNS, *size_columns(labels), *count_columns(labels)], rows)
+            write_table(path, [*COLUMNS, *size_columns(labels), *count_columns(labels), "decision", "note"], rows)
         self._objects.join(row["image"] for row in rows if row["status"] != "failed")
-        write_segment_report(self.ledger, rows, labels, notes=notes, warnings=warnings, examples=self._support.examples)
+        write_segment_report(
+            self.ledger,
+            rows,
+            labels,
+            notes,
+            warnings,
+            self._support.examples,
+            load_support=self._support.load,
+            images=searched_folder(self.tasks[0].source) if self.tasks else None,
+            review_below=REVIEW_BELOW,
+            decisions=decisions,
+        )
+
+    def _is_current(self, task: Task, notes: Notes) -> bool:
+        origin = self._origin(task)
+        return all(notes.get(key) == origin[key] for key in ("image", "content", "settings"))
+
+    def _accepted(self, task: Task, earlier: Mapping[str, Notes]) -> dict[str, Notes]:
+        """Those of a task's earlier masks that are as a run made them, and that someone accepted."""
+        return {
+            name: notes
+            for name, notes in earlier.items()
+            if self.decisions.verdict(task.source.name, notes.get("row", {}).get("mask_digest")) == ACCEPTED
+            and self.ledger.is_intact(name)
+        }
 
     def _origin(self, task: Task) -> Notes:
         where = {"image": task.source.name, "path": str(task.path)}
@@ -180,11 +234,11 @@ class ResultFolder:
         settings = self._fingerprint, self._labels, task.drawn, task.source.channel_names
         return hashlib.sha256(repr(settings).encode()).hexdigest()
 
-    def _rewrite(self, name: str, slices: np.ndarray, task: Task, item: Item, notes: Notes) -> None:
-        """Give a correction its image's mask name, and the format that goes with that."""
+    def _rewrite(self, name: str, slices: np.ndarray, task: Task, item: Item, notes: Notes, by_hand: bool) -> None:
+        """Give a corrected or accepted mask its image's mask name, and the format that goes with that."""
         if (self.ledger.output / task.mask).exists() and not self.ledger.notes(task.mask):
             self.ledger.clear(task.mask)  # an older correction, which has no record of its own
-        with self.ledger.write(task.mask, notes, by_hand=True) as path:
+        with self.ledger.write(task.mask, notes, by_hand) as path:
             if _suffix(name) == _suffix(task.mask):
                 shutil.copyfile(self.ledger.output / name, path)
             else:
@@ -202,11 +256,22 @@ class ResultFolder:
             for file in (path, *voxels):
                 self.ledger.remove(file.relative_to(output).as_posix())
 
-    def _row(self, task: Task, item: Item, slices: np.ndarray, **verdict: Any) -> Row:
-        name, geometry, labels = task.source.name, item["geometry"], self._labels
-        save_thumbnail(self.ledger.output, name, to_pixels(item["image"]), slices, geometry.spacing, labels)
-        sizes = measure(slices, geometry.spacing or geometry.plane_spacing, labels, geometry.voxel_volumes)
-        return {"image": name, "mask": task.mask, **verdict, **sizes, **self._objects.save(name, slices, geometry)}
+    def _row(self, task: Task, item: Item, slices: np.ndarray, own: Mapping[int, str], **verdict: Any) -> Row:
+        """`own` are the labels that the mask was made with, which may not be this run's."""
+        name, geometry = task.source.name, item["geometry"]
+        self._save_overlay(task, item, slices, verdict["status"])
+        sizes = measure(slices, geometry.spacing or geometry.plane_spacing, self._labels, geometry.voxel_volumes)
+        mask = {"mask": task.mask, "mask_digest": mask_digest(task.content, slices, own)}
+        return {"image": name, **mask, **verdict, **sizes, **self._objects.save(name, slices, geometry)}
+
+    def _save_overlay(self, task: Task, item: Item, slices: np.ndarray, status: str) -> None:
+        """Dermoscopy is so quick that reading every image again would slow it, so its `ok` results are only linked."""
+        source, geometry, small = task.source, item["geometry"], to_pixels(item["image"])
+        if self._support.with_built_in and status == "ok" and browser_shows(source, geometry):
+            backdrop = Backdrop(small, side=0, is_linked=True)
+        else:
+            backdrop = source_backdrop(source, read_sharp(source, self._copy_side), self._copy_side, small)
+        save_overlay(self.ledger.output, source.name, backdrop, [slices], self._labels, geometry)
 
 
 def _suffix(name: str) -> str:

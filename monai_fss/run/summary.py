@@ -32,6 +32,7 @@ class Summary:
         backups: the folder and the name of each of the user's files that had to make room.
         unasked_segs: how many masks are DICOM SEG because NIfTI cannot hold their series.
         drawn: how many inputs came with a drawing.
+        decided: lines on people's decisions.
     """
 
     output: Path
@@ -43,6 +44,7 @@ class Summary:
     backups: Sequence[tuple[Path, str]] = ()
     unasked_segs: int = 0
     drawn: int = 0
+    decided: Sequence[str] = ()
 
     @property
     def counts(self) -> Counter[str]:
@@ -54,7 +56,7 @@ class Summary:
         """What the run read, and what it left out."""
         passed_over = ", ".join(f"{kind} ({count})" for kind, count in self.passed_over.items())
         drawn = [f"Drawings: {self.drawn} of the {len(self.rows)} inputs have one."] * bool(self.drawn)
-        return [*self.support.notes, *drawn, *([f"Passed over: {passed_over}."] if passed_over else [])]
+        return [*self.support.notes, *drawn, *([f"Passed over: {passed_over}."] if passed_over else []), *self.decided]
 
     @property
     def warnings(self) -> list[str]:

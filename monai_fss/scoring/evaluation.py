@@ -137,7 +137,7 @@ def evaluate(
         write_table(path, columns, _rows(scored, methods, names, groupings))
     with ledger.write(SUMMARY) as path:
         path.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
-    write_page(ledger, evaluation_page(summary, scored, groupings, confidences))
+    write_page(ledger, evaluation_page(summary, scored, groupings, confidences, folders, truth))
     return Evaluation(summary, ledger.output, backup_notes(ledger.backups))
 
 

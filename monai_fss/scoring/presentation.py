@@ -1,15 +1,19 @@
 """An evaluation as people read it: lines for the terminal, and the report's page."""
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from monai_fss.report.page import Card, Page, Table
-from monai_fss.report.thumbnails import PREDICTION_COLOUR, TRUTH_COLOUR
+from monai_fss.io.folders.sources import Source
+from monai_fss.report.overlays import label_colour
+from monai_fss.report.page import Card, Layer, Page, Style, Table, searched_folder
 from monai_fss.scoring.bootstrap import RESAMPLES, Estimate
-from monai_fss.scoring.scores import Scored, thumbnail_key
+from monai_fss.scoring.groups import group_order
+from monai_fss.scoring.scores import Scored, overlay_key
 from monai_fss.scoring.summary import Estimates, image_scores, metric_table
 
 Summary = Mapping[str, Any]
@@ -31,6 +35,8 @@ _CONSEQUENCES = {
     "unusable": "counted as a miss",
     "unmatched": "not scored",
 }
+_POOR_BELOW, _GOOD_FROM = 0.6, 0.85
+_FAULTS, _GRADES = ("missing", "unusable"), ("poor", "fair", "good")
 _MOST_PRINTED = 10
 _MOST_PLOTTED = 24
 _MOST_TABLE_ROWS = 300
@@ -57,8 +63,10 @@ def evaluation_page(
     scored: Sequence[Scored],
     groupings: Mapping[str, Mapping[str, str]],
     confidences: Sequence[np.ndarray],
+    folders: Sequence[Path],
+    truth: Path,
 ) -> Page:
-    """The report of an evaluation. ``confidences`` has one for each case, for each method."""
+    """The report of an evaluation. Each method has one of ``folders``, and ``confidences`` with one for each case."""
     methods = list(summary["methods"])
     labels = list(summary["methods"][methods[0]].get("labels", ()))
     metrics, scores = metric_table(scored)
@@ -67,8 +75,8 @@ def evaluation_page(
     cards = [
         Card(
             each.case.name,
-            thumbnail_key(index, each.case),
-            *each.faults[index],
+            overlay_key(index, each.case),
+            *_verdict(each.faults[index], overall[index, row, 0]),
             numbers=[
                 *overall[index, row].tolist(),
                 *scores[index, row, : len(labels), 0].tolist(),
@@ -76,32 +84,66 @@ def evaluation_page(
                 100 * each.true_share,
             ],
             facets=[method] * (len(methods) > 1) + [members[each.case.name] for members in groupings.values()],
+            masks=_mask_names(each.case.predictions[index], each.case.truth),
         )
         for index, method in enumerate(methods)
         for row, each in enumerate(scored)
     ]
     kinds = Counter(problem["kind"] for problem in summary["problems"])
     problems = [f"{kind.capitalize()}: {count}, {_CONSEQUENCES[kind]}. See Problems." for kind, count in kinds.items()]
+    images = next((searched_folder(each.case.image) for each in scored if each.case.image), None)
+    places = {"truth": [truth], "predictions": folders, "images": [images] if images else []}
+    facets = {"method": methods} if len(methods) > 1 else {}
+    facets |= {grouping: sorted(set(members.values()), key=group_order) for grouping, members in groupings.items()}
+    layers, legend = _layers(labels)
     return Page(
         title="Evaluation report",
+        facts={name: ", ".join(str(path.resolve()) for path in paths) for name, paths in places.items() if paths},
         figures={
             "images": f"{summary['images']:,}",
-            **{f"DSC, {name}": _cell(each["overall"]["dsc"])[0] for name, each in summary["methods"].items()},
+            **{f"DSC, {name}": _cell(each["overall"]["dsc"]) for name, each in summary["methods"].items()},
         },
         warnings=[*summary["warnings"], *problems],
         notes=list(_notes(summary)),
-        legend=[("prediction", PREDICTION_COLOUR), ("truth", TRUTH_COLOUR)],
+        layers=layers,
+        legend=legend,
         numbers=[
             *(_heading(metrics[index], summary) for index in shown),
             *(f"DSC, {label}" for label in labels),
             "confidence",
             "true size (%)",
         ],
-        cards=sorted(cards, key=lambda card: (card.status == "ok", card.numbers[0])),
+        statuses=(*_FAULTS, *_GRADES),
+        cards=sorted(cards, key=lambda card: (card.status in _GRADES, card.numbers[0])),
         plots=list(_plots(summary)),
-        facets=["method"] * (len(methods) > 1) + list(groupings),
+        facets=facets,
         tables=[_shortened(table) for table in _tables(summary)],
+        images=images,
     )
+
+
+def _verdict(fault: tuple[str, str], dsc: float) -> tuple[str, str]:
+    """In ``metrics.csv``, ``ok`` only means that a prediction could be read. On a card it would pass for praise."""
+    return fault if fault[0] in _FAULTS else (_GRADES[bisect((_POOR_BELOW, _GOOD_FROM), dsc)], "")
+
+
+def _mask_names(prediction: Source | None, truth: Source) -> dict[str, str]:
+    return ({"prediction": prediction.name} if prediction else {}) | {"truth": truth.name}
+
+
+def _layers(labels: Sequence[str]) -> tuple[list[Layer], list[tuple[str, str, Style]]]:
+    """The prediction, the truth and, of several labels, where one is taken for another; and the legend for them."""
+    if not labels:
+        layers = [Layer([("prediction", label_colour(0))]), Layer([("truth", label_colour(1))], "dashed")]
+        return layers, [(*layer.labels[0], layer.style) for layer in layers]
+    colours, wrong = [(label, label_colour(place)) for place, label in enumerate(labels)], ("wrong label", "#ff1f3d")
+    layers = [
+        Layer([(f"predicted {label}", colour) for label, colour in colours]),
+        Layer([(f"true {label}", colour) for label, colour in colours], "dashed"),
+        Layer([wrong], "hatched"),
+    ]
+    legend: list[tuple[str, str, Style]] = [(label, colour, "solid") for label, colour in colours]
+    return layers, [*legend, ("prediction", "#ccc", "solid"), ("truth", "#ccc", "dashed"), (*wrong, "hatched")]
 
 
 def _heading(metric: str, summary: Summary) -> str:
@@ -177,6 +219,7 @@ def _shortened(table: Table) -> Table:
 
 def _notes(summary: Summary) -> Iterator[str]:
     yield f"Intervals are 95%, from {RESAMPLES:,} bootstrap resamples of the images with seed {summary['seed']}."
+    yield f"A result is poor with a DSC under {_POOR_BELOW}, good from {_GOOD_FROM}, and fair in between."
     for method, results in summary["methods"].items():
         if (check := results["confidence"]) and check["spearman"] is not None:
             yield (

@@ -15,13 +15,13 @@ from monai_fss.errors import InputError
 from monai_fss.io.annotations.annotation import VOID_VALUE, Drawn
 from monai_fss.io.annotations.matching import Numbering
 from monai_fss.io.geometry import Geometry
-from monai_fss.io.images.reading import read_image
 from monai_fss.io.masks.instances import Layout
 from monai_fss.io.masks.reading import read_mask_with_geometry
 from monai_fss.io.masks.rotation import noted_orientation
 from monai_fss.metrics.confusion import Confusion
 from monai_fss.metrics.surface import compute_hd95, diagonal
-from monai_fss.report.thumbnails import SIDE, save_comparison
+from monai_fss.report.overlays import save_overlay
+from monai_fss.report.pictures import Backdrop, read_sharp, source_backdrop
 from monai_fss.scoring.cases import Case
 from monai_fss.scoring.labels import LabelPlan
 
@@ -54,7 +54,7 @@ class Scored:
     without_image: str = ""
 
 
-def thumbnail_key(method: int, case: Case) -> str:
+def overlay_key(method: int, case: Case) -> str:
     """The key of a comparison's picture. No image's name starts with a slash, so a run's own pictures stay."""
     return f"/{method}/{case.name}"
 
@@ -78,7 +78,7 @@ def score_cases(
 
 def _score_case(case: Case, plan: LabelPlan, numberings: Sequence[Numbering], output: Path) -> Scored | str:
     try:
-        true, geometry, pixels, without_image = _read_truth(case, numberings[0])
+        true, geometry, backdrop, without_image = _read_truth(case, numberings[0])
     except InputError as error:
         return str(error)
     # What the truth leaves unlabelled counts neither for a prediction nor against it.
@@ -98,23 +98,31 @@ def _score_case(case: Case, plan: LabelPlan, numberings: Sequence[Numbering], ou
         faults.append(fault)
         predicted = plan.select(predicted, 1 + method)
         scores.append(_score_regions(predicted, true, geometry.spacing, plan, missed=fault[0] != "ok"))
-        save_comparison(output, thumbnail_key(method, case), pixels, predicted, true, geometry.spacing)
+        save_overlay(output, overlay_key(method, case), backdrop, _shown(predicted, true, plan), plan.labels, geometry)
     unit = "mm" if geometry.spacing else "px"
     share = np.count_nonzero(true) / true.size
     return Scored(case, np.array(scores), unit, share, tuple(faults), tuple(values), without_image)
 
 
-def _read_truth(case: Case, numbering: Numbering) -> tuple[np.ndarray, Geometry, np.ndarray | None, str]:
+def _shown(predicted: np.ndarray, true: np.ndarray, plan: LabelPlan) -> list[np.ndarray]:
+    """The masks of an overlay. With several labels a third has the first one's value where a label is the wrong one."""
+    if len(plan.labels) == 1:
+        return [predicted, true]
+    is_wrong = (predicted != true) & (predicted != 0) & (true != 0)
+    return [predicted, true, is_wrong * np.uint16(next(iter(plan.labels)))]
+
+
+def _read_truth(case: Case, numbering: Numbering) -> tuple[np.ndarray, Geometry, Backdrop | None, str]:
     """The true mask and its geometry; then its image, or why an image that is at hand was done without."""
     read = partial(read_mask_with_geometry, case.truth, numbering=numbering, void=VOID_VALUE)
     if not case.image:
         return *_read_without_image(case, read), None, ""
     try:
-        scan = read_image(case.image, SIDE)
+        scan = read_sharp(case.image)
     except InputError as error:
         return *_read_without_image(case, read), None, str(error)
     try:
-        return *read(scan.geometry), scan.pixels, ""
+        return *read(scan.geometry), source_backdrop(case.image, scan), ""
     except InputError as error:
         # Data sets keep pictures at other sizes than their masks. Any other misfit may be a misplaced truth.
         with suppress(InputError):

@@ -24,6 +24,7 @@ from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.support.box_table import read_boxes
 from monai_fss.support.labels import OBJECT
 from monai_fss.support.notes import some_of
+from monai_fss.support.reviewed import reviewed_masks
 from monai_fss.support.strays import refuse_stray_labels
 from monai_fss.support.support import Box, Support, make_support
 from monai_fss.transforms.loading import load_scan
@@ -46,7 +47,7 @@ class Listed:
 def list_folder(folder: Path, labels: Mapping[int, str] | None = None) -> Listed:
     """List images with their masks, annotations or ``boxes.csv``, or images alone. No support is made yet.
 
-    `folder` may also be a ``dataset.json`` or a COCO file.
+    `folder` may also be a ``dataset.json``, a COCO file, or a run's output with accepted or corrected masks.
     """
     folder = data_set_folder(folder)
     if not folder.exists():
@@ -54,6 +55,9 @@ def list_folder(folder: Path, labels: Mapping[int, str] | None = None) -> Listed
     if folder.is_file():
         root = folder.parents[folder.parent.name == "annotations"]
         return _with_masks(find_images(root).sources, folder, labels)
+    if reviewed := reviewed_masks(folder):
+        listed = _numbered(reviewed.pairs, labels)
+        return replace(listed, notes=reviewed.notes + listed.notes)
     parts = {path.name.lower(): path for path in sorted(folder.iterdir(), reverse=True)}
     masks, boxes = parts.get("masks"), parts.get("boxes.csv")
     if masks and boxes:

@@ -17,7 +17,10 @@ _MOST_VOLUMES = 10
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """A support as the report shows it: (h, w, C) uint8 pixels, the (h, w) mask used, and any Fiedler map."""
+    """A support as the report shows it: (h, w, C) uint8 pixels, the (h, w) mask used, and any Fiedler map.
+
+    One that came with a mask has its `Support.digest`, by which the report knows it when it reads it again in full.
+    """
 
     name: str
     thumbnail: np.ndarray
@@ -25,6 +28,7 @@ class Example:
     fiedler: np.ndarray | None
     kept: bool
     note: str
+    digest: str = ""
 
     @classmethod
     def of(cls, name: str, support: Support) -> Self:
@@ -33,7 +37,8 @@ class Example:
         index = int((masks > 0).sum((1, 2, 3)).argmax())
         thumbnail = F.avg_pool2d(images[index].float(), 2).byte().permute(1, 2, 0).numpy()
         fiedler = None if support.fiedler is None else support.fiedler[index]
-        return cls(name, thumbnail, masks[index, 0, ::2, ::2].numpy().copy(), fiedler, True, support.note)
+        digest = support.digest if support.origin == "mask" else ""
+        return cls(name, thumbnail, masks[index, 0, ::2, ::2].numpy().copy(), fiedler, True, support.note, digest)
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

@@ -1,20 +1,9 @@
-"use strict";
-// Plots as SVG. Text enters the page only as text nodes, here and in gallery.js.
+// Plots as SVG.
 
 const WIDTH = 440, HEIGHT = 190, MARGIN = { left: 48, right: 14, top: 10, bottom: 34 };
-const MOST_POINTS = 1500;
+const MOST_DOTS = 1500, DOT_CELL = 4, DOT_REACH = 12;
 const STATUS_COLOURS = new Map([["ok", "var(--ok)"], ["review", "var(--review)"], ["failed", "var(--failed)"]]);
 const PALETTE = ["#2b83c9", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#7a6fd0", "#8a8f98"];
-
-function fill(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
-// Taken from a parsed element, so that the page holds no address at all.
-const SVG_NAMESPACE = document.createRange().createContextualFragment("<svg></svg>").firstChild.namespaceURI;
-const svg = (tag, attributes = {}, ...children) => fill(document.createElementNS(SVG_NAMESPACE, tag), attributes, children);
 
 const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
 const most = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
@@ -77,17 +66,29 @@ function histogram(plot, series) {
   return drawing;
 }
 
-function scatter(plot, series) {
+// A click opens the case of the nearest dot. In a crowd the worst of each cell stands for the rest, so no outlier is lost.
+function scatter(plot, series, open) {
   const values = series.flatMap(({ cards }) => cards.map((card) => card.numbers.get(plot.x)));
   const across = plot.logarithmic ? logarithmicAxis(plot.x, values) : linearAxis(plot.x, 0, 1);
   const { drawing, x, y } = frame(across, linearAxis(plot.y, 0, 1));
-  const stride = Math.ceil(values.length / MOST_POINTS);
+  const dots = [];
   for (const { cards, colour } of series) {
-    for (const card of cards.filter((_, index) => index % stride === 0)) {
-      const place = { cx: x(card.numbers.get(plot.x)), cy: y(card.numbers.get(plot.y)) };
-      drawing.append(svg("circle", { ...place, r: 2.6, fill: colour, opacity: 0.6 }, svg("title", {}, card.name)));
+    const taken = new Set();
+    for (const card of cards) {
+      const cx = x(card.numbers.get(plot.x)), cy = y(card.numbers.get(plot.y));
+      const cell = Math.round(cx / DOT_CELL) * HEIGHT + Math.round(cy / DOT_CELL);
+      if (values.length > MOST_DOTS && taken.has(cell)) continue;
+      taken.add(cell);
+      const node = drawing.appendChild(svg("circle", { class: "dot", cx, cy, r: 3, fill: colour }, svg("title", {}, card.name)));
+      dots.push({ card, cx, cy, node });
     }
   }
+  drawing.addEventListener("click", (event) => {
+    const point = new DOMPoint(event.clientX, event.clientY).matrixTransform(drawing.getScreenCTM().inverse());
+    const distance = ({ cx, cy, node }) => (node === event.target ? 0 : Math.hypot(cx - point.x, cy - point.y));
+    const nearest = dots.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+    if (distance(nearest) < DOT_REACH) open(nearest.card);
+  });
   return drawing;
 }
 
@@ -116,13 +117,11 @@ function seriesOf(plot, cards) {
     .filter((series) => series.cards.length);
 }
 
-function drawPlot(plot, cards) {
+function drawPlot(plot, cards, open) {
   const series = seriesOf(plot, cards);
   if (!(plot.rows ?? series).length) return "";
-  const key = series.length < 2 ? [] : series.map(({ name, colour }) =>
-    html("span", {}, html("i", { style: `background: ${colour}` }), name));
-  const drawing = { histogram, scatter, intervals }[plot.kind](plot, series);
+  const key = series.length < 2 ? [] : series.map(({ name, colour }) => drawSwatch(name, colour));
+  const drawing = { histogram, scatter, intervals }[plot.kind](plot, series, open);
   drawing.setAttribute("aria-label", plot.title);
   return html("figure", { class: "plot" }, html("figcaption", {}, plot.title), drawing, html("div", { class: "key" }, ...key));
 }
-
