@@ -94,7 +94,8 @@ def save_overlay(
     detail = {"isLinked": bool(backdrop and backdrop.is_linked), "slices": slices}
     path = output / overlay_name(key)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.with_suffix(_THUMBNAIL).unlink(missing_ok=True)
+    for part in (_THUMBNAIL, _DETAIL):
+        path.with_suffix(part).unlink(missing_ok=True)
     for part, content in ((_DETAIL, detail), (_THUMBNAIL, thumbnail)):
         text = json.dumps({"version": VERSION, **content}, separators=(",", ":"))
         path.with_suffix(part).write_bytes(_OPENING + text.encode())

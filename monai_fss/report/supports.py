@@ -47,5 +47,10 @@ def _in_full(example: Example, load: Load | None) -> tuple[np.ndarray, np.ndarra
             if drawing := support.drawing:
                 return drawing.pixels, drawing.mask * (drawing.mask != EMPTY), drawing.geometry
             if support.masks is not None:
-                return support.pixels, support.masks, Geometry((1, *support.masks.shape[1:]))
-    return example.thumbnail[None], example.mask[None], Geometry((1, *example.mask.shape))
+                return support.pixels, support.masks, _flat(support.masks[0])
+    return example.thumbnail[None], example.mask[None], _flat(example.mask)
+
+
+def _flat(mask: np.ndarray) -> Geometry:
+    height, width = mask.shape
+    return Geometry((1, height, width))
