@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import curve_fit
-from scipy.special import expit
 from scipy.stats import spearmanr
 
 from benchmarks.common import add_checkpoint, argument_parser, print_table
 from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
-from monai_fss.inference.confidence import agreements
+from monai_fss.inference.confidence import agreements, expected_dsc
 from monai_fss.inference.pipeline import Item
 from monai_fss.inference.result import Result
 from monai_fss.io.folders.pairing import pair_masks
@@ -90,12 +89,14 @@ def calibrate(segmenter: Segmenter, pairs: Pairs) -> None:
     """The agreements count equally: weights fitted to one data set's masks rank another's worse."""
     cues, scores = [], []
     for (item, result), (_, mask) in zip(segment(segmenter, [image for image, _ in pairs]), pairs, strict=True):
-        for cue in agreements(result.logits, to_pixels(item["image"]), result.slices, [1])[0]:
-            cues.append(cue.mean())
+        for cue, peak in zip(*agreements(result.logits, to_pixels(item["image"]), result.slices, [1]), strict=True):
+            cues.append((cue.mean(), peak))
             scores.append(true_dsc(segmenter, result, mask))
-    (slope, intercept), _ = curve_fit(lambda x, slope, shift: expit(slope * x + shift), cues, scores)
+    means, peaks = np.transpose(cues)
+    (slope, intercept), _ = curve_fit(lambda x, slope, shift: expected_dsc(x, peaks, slope, shift), means, scores)
     print(f"INTERCEPT, SLOPE = {intercept:.2f}, {slope:.2f}")
-    print(f"Spearman on these {len(scores)} images: {spearmanr(cues, scores).statistic:.3f}")
+    expected = expected_dsc(means, peaks, slope, intercept)
+    print(f"Spearman on these {len(scores)} images: {spearmanr(expected, scores).statistic:.3f}")
 
 
 def main() -> None:

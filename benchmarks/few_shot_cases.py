@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from benchmarks.common import print_table
 from benchmarks.few_shot_runner import FIVE_SETS, Case, Row, Runner, add_sets, dsc, few_shot_parser, rows_of
-from monai_fss.support.finetune import finetune
+from monai_fss.finetuning.finetune import finetune
 
 Rows = Iterator[Row]
 SHOTS = 5

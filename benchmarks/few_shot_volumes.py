@@ -1,66 +1,101 @@
-"""Volumes: one labelled hippocampus volume teaches the other 19, and one MR volume the organs of the others.
+"""Volumes of other patients: the mean of the labels' DSC in 3D, with supports drawn as for pictures.
 
-"Slices alone" is the same prototype without the inferer's steps across slices.
+"whole" tells the method nothing of a query. "one-shot" is the literature's protocol (Ouyang et al., ECCV 2020): one
+organ at a time, from three slices of one volume, on queries that are cut to the organ's true extent.
 """
 
 import argparse
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from benchmarks.common import print_table
-from benchmarks.drawn import ORGANS
-from benchmarks.few_shot_runner import Case, Row, Runner, dsc, few_shot_parser, rows_of
+from benchmarks.common import print_table, yardstick
+from benchmarks.drawn import ORGANS, draw
+from benchmarks.few_shot_runner import Case, Row, Runner, add_sets, dsc, few_shot_parser, rows_of
+from monai_fss.finetuning.finetune import finetune
+from monai_fss.io.geometry import Geometry
+from monai_fss.io.images.reading import Scan
 
-
-def slices_alone(runner: Runner, case: Case) -> np.ndarray:
-    """Segment each slice as if it were a picture."""
-    slices = runner.pipeline.predict([{"image": image} for image in case.item["image"].unbind(3)])
-    logits = torch.stack([item["pred"] for item in slices], 3)
-    return runner.pipeline.finish({**slices[0], **case.item, "pred": logits}).slices
+SETS = {name: (name, tuple(organs)) for name, organs in ORGANS.items()}
+SETS |= {"hippocampus": ("hippocampus", (1, 2)), "abdomen_ct_13": ("abdomen_ct", tuple(range(1, 14)))}
 
 
-def drawn_on(case: Case, slices: Sequence[int]) -> Case:
-    """The case with only some slices of its mask drawn."""
-    return replace(case, mask=case.mask * np.isin(np.arange(len(case.mask)), slices)[:, None, None])
+def read(runner: Runner, name: str) -> list[Case]:
+    folder, values = SETS[name]
+    return [replace(case, mask=case.mask * np.isin(case.mask, values)) for case in runner.read(folder)]
 
 
-def hippocampus(runner: Runner, first: int, drawn: int | None) -> Row:
-    queries = runner.read("hippocampus")
-    support = queries.pop(first)
-    if drawn:
-        labelled = np.flatnonzero(support.mask.any((1, 2)))
-        support = drawn_on(support, [part[len(part) // 2] for part in np.array_split(labelled, drawn)])
-    runner.teach([support])
-    scores = []
-    for case in queries[: runner.options.queries]:
-        (mask,) = runner.segment([case])
-        by_label = [dsc(mask == value, case.mask == value) for value in (1, 2)]
-        scores.append([dsc(slices_alone(runner, case), case.mask), dsc(mask, case.mask), *by_label])
-    return [f"{support.name}, {f'{drawn} slices' if drawn else 'all slices'}", *np.mean(scores, 0)]
+def scores(runner: Runner, queries: Sequence[Case], values: Sequence[int]) -> list[list[float]]:
+    """For each query, the DSC of the labels merged, and of each."""
+    return [
+        [dsc(mask, case.mask), *(dsc(mask == value, case.mask == value) for value in values)]
+        for mask, case in zip(runner.segment(queries), queries, strict=True)
+    ]
 
 
-def row(job: tuple[int, int | None], options: argparse.Namespace) -> list[Row]:
-    return [hippocampus(Runner(options), *job)]
+def whole(runner: Runner, name: str) -> Iterator[Row]:
+    cases = read(runner, name)
+    for shots in runner.options.shots:
+        found = []
+        for supports, queries in runner.draws(cases, shots):
+            runner.teach(supports)
+            found += scores(runner, queries, SETS[name][1])
+        merged, *labels = np.mean(found, 0)
+        yield [name, shots, np.mean(labels), merged, " ".join(f"{each:.2f}" for each in labels)]
 
 
-def organs(name: str, options: argparse.Namespace) -> list[Row]:
-    """The mean of the labels' DSC, with supports drawn as for pictures."""
-    runner, scores = Runner(options), []
-    for supports, queries in runner.draws(runner.read(name), 1):
-        runner.teach(supports)
-        masks = zip(runner.segment(queries), queries, strict=True)
-        scores.append(np.mean([dsc(mask, case.mask, ORGANS[name]) for mask, case in masks]))
-    return [[name, np.mean(scores), min(scores)]]
+def tuned(runner: Runner, name: str) -> Iterator[Row]:
+    cases, values = read(runner, name), SETS[name][1]
+    for shots in runner.options.shots:
+        for supports, queries in runner.draws(cases, shots):
+            support = runner.teach(supports)
+            before, start = scores(runner, queries, values), time.perf_counter()
+            tuning = finetune(support)
+            cost = (time.perf_counter() - start) / yardstick()
+            means = (np.mean(np.array(each)[:, 1:]) for each in (before, scores(runner, queries, values)))
+            yield [name, shots, tuning.before, tuning.after, "yes" if tuning.kept else "no", *means, f"{cost:,.0f}"]
+
+
+def cut_to(runner: Runner, case: Case, value: int) -> Case:
+    """The slices from the first that shows an organ to the last."""
+    shown = np.flatnonzero((case.mask == value).any((1, 2)))
+    part = slice(shown[0], shown[-1] + 1)
+    mask = case.mask[part] == value
+    scan = Scan(case.scan.pixels[part], Geometry(mask.shape, True, voxel_size=case.scan.geometry.spacing))
+    return Case(case.name, scan, runner.pipeline.load(scan), mask)
+
+
+def one_shot(runner: Runner, name: str) -> Iterator[Row]:
+    found: dict[int, list[float]] = {value: [] for value in SETS[name][1]}
+    for (support,), queries in runner.draws(read(runner, name), 1):
+        for value, own in found.items():
+            runner.teach([support.showing(draw(support.mask == value, 3))])
+            own.append(runner.score([cut_to(runner, case, value) for case in queries]))
+    labels = np.mean([*found.values()], 1)
+    yield [name, labels.mean(), " ".join(f"{each:.2f}" for each in labels)]
+
+
+TABLES = {
+    "whole": (whole, ["set", "support volumes", "DSC", "labels merged", "each label"]),
+    "finetune": (tuned, ["set", "volumes", "left out, before", "after", "kept", "others, before", "after", "F"]),
+    "one-shot": (one_shot, ["set", "DSC", "each organ"]),
+}
+
+
+def table_rows(job: tuple[str, str], options: argparse.Namespace) -> Iterator[Row]:
+    return TABLES[job[0]][0](Runner(options), job[1])
 
 
 def main() -> None:
-    options = few_shot_parser(__doc__, draws=4).parse_args()
-    jobs = [*((first, None) for first in range(options.draws)), (0, 5)]
-    print_table(["support", "slices alone", "DSC, labels merged", "anterior", "posterior"], rows_of(row, jobs, options))
-    print_table(["from one volume", "DSC", "worst draw"], rows_of(organs, ["abdomen_mr", "heart_mr"], options))
+    parser = few_shot_parser(__doc__, draws=3)
+    add_sets(parser, SETS)
+    parser.add_argument("--tables", nargs="+", choices=list(TABLES), default=["whole"])
+    parser.add_argument("--shots", type=int, nargs="+", default=[1, 3], help="how many support volumes")
+    options = parser.parse_args()
+    for table in options.tables:
+        print_table(TABLES[table][1], rows_of(table_rows, [(table, name) for name in options.sets], options))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
 from benchmarks.common import argument_parser, print_table, yardstick
+from monai_fss.finetuning.finetune import finetune
 from monai_fss.inference.bundle import bundle_root, load_network
-from monai_fss.support.finetune import finetune
 from monai_fss.support.support_set import load_support
 from monai_fss.training import distillation
 

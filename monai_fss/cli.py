@@ -46,8 +46,8 @@ def _segment(images: Path, **keys: Any) -> None:
 
 def _fit(encoder_weights: str | None = None, device: str | None = None, **options: Any) -> None:
     """Save a support's prototype, to give to --support."""
+    from monai_fss.finetuning.fit import fit
     from monai_fss.inference.bundle import load_network
-    from monai_fss.support.fit import fit
 
     notes = fit(load_network(encoder_weights, device), **options).notes
     for line in [*notes, f"Prototype: {options['output']}"]:
@@ -126,7 +126,9 @@ def _parser() -> argparse.ArgumentParser:
     add = command("fit", _fit, "--labels", "--encoder-weights", "--device", "--overwrite")
     add("support", type=Path, metavar="SUPPORT", help="a support folder")
     add("--output", type=Path, required=True, metavar="FILE", help="the prototype's file")
-    add("--finetune", action="store_true", help="also tune the decoder, if that wins on supports left out")
+    add(
+        "--finetune", action="store_true", help="also train a small head on the masks, kept if it wins on some left out"
+    )
 
     add = command("evaluate", _evaluate, "--labels", "--overwrite")
     add("predictions", type=Path, nargs="+", metavar="PREDICTIONS", help="a folder of masks, or several to compare")

@@ -33,6 +33,7 @@ LAYERS = [
     "inference.exports",
     "scoring",
     "training",
+    "finetuning",
     "demo",
     "label",
     "cli",

@@ -15,6 +15,7 @@ from monai_fss.networks.head import Prediction, head
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.readouts import LEVELS
 from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.tuned import TunedHead
 from monai_fss.networks.weights import weights_digest
 
 
@@ -33,7 +34,7 @@ class AcceleratedSegNet(FewShotSegNet):
         if not self._can_compile(views):
             return super().decode(levels, views, prototype, **hints)
         tensors = {} if prototype.distilled else prototype.head_inputs()
-        flat = _FlatHead(self.decoder, self.distilled_head(prototype), list(hints), list(tensors))
+        flat = _FlatHead(self.decoder, self.distilled_head(prototype), prototype.tuned, list(hints), list(tensors))
         key = f"{weights_digest(flat.state_dict())} {[*hints, *tensors]} {source_digest('networks/**/*.py')}"
         batched = [engine_rgb(views), *(level.permute(0, 2, 3, 1) for level in levels), *hints.values()]
         return Prediction(*run_compiled(key, lambda: flat, batched, [*tensors.values()]))
@@ -48,15 +49,22 @@ class AcceleratedSegNet(FewShotSegNet):
 class _FlatHead(nn.Module):
     """`head` with nothing but tensors for arguments: the views, the levels, the hints, and the prototype's own."""
 
-    def __init__(self, decoder: nn.Module, distilled: DistilledHead | None, hints: list[str], names: list[str]) -> None:
+    def __init__(
+        self,
+        decoder: nn.Module,
+        distilled: DistilledHead | None,
+        tuned: TunedHead | None,
+        hints: list[str],
+        names: list[str],
+    ) -> None:
         super().__init__()
-        self.decoder, self.distilled, self.hints, self.names = decoder, distilled, hints, names
+        self.decoder, self.distilled, self.tuned, self.hints, self.names = decoder, distilled, tuned, hints, names
 
     def forward(self, views: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
         count = len(tensors) - len(self.hints) - len(self.names)
         named = dict(zip(self.hints + self.names, tensors[count:], strict=True))
         prototype = Prototype((1,) * LEVELS)  # too small for a tensor that is no input to go unnoticed
-        prototype.distilled = not self.names
+        prototype.distilled, prototype.tuned = not self.names, self.tuned
         for name in self.names:
             setattr(prototype, name, named.pop(name))
         levels = [level.permute(0, 3, 1, 2) for level in tensors[:count]]

@@ -54,7 +54,7 @@ def assess(
     """
     found, unlike = bool(mask.any()), likeness < UNLIKE_BELOW
     cues, peaks = agreements(logits, pixels, mask, values)
-    expected = float(np.mean(expit(INTERCEPT + SLOPE * cues.mean(1)) * expit(peaks - LEANING))) if len(cues) else 0.0
+    expected = float(np.mean(expected_dsc(cues.mean(1), peaks, SLOPE, INTERCEPT))) if len(cues) else 0.0
     reasons = {
         "the image is unlike the support": unlike,
         "no object was found": not found,
@@ -62,6 +62,11 @@ def assess(
     }
     reason = "; ".join(text for text, holds in reasons.items() if holds) or None
     return Assessment(expected * min(1 + likeness - UNLIKE_BELOW, 1), reason, unlike)
+
+
+def expected_dsc(agreement: np.ndarray, peak: np.ndarray, slope: float, intercept: float) -> np.ndarray:
+    """From the mean of a label's `agreements` and its highest logit, which says whether it is there at all."""
+    return expit(intercept + slope * agreement) * expit(peak - LEANING)
 
 
 def agreements(
@@ -95,11 +100,12 @@ def agreements(
     dscs, peaks = [], []
     for plane, value in zip(planes, values, strict=False):  # labels that are named but not yet shown have no plane
         region = small == value if len(values) > 1 else small != 0
-        if region.any():
-            peaks.append(plane.max())
+        if not region.any():
+            continue
+        peaks.append(plane.max())
         if region.all():  # It fills the image, so no edge speaks for it.
             dscs.append([0.0] * count)
-        elif region.any():
+        else:
             stricter, looser = plane > STRICTER * plane[region].mean(), plane > LOOSER * plane[~region].mean()
             rivals = stricter, looser, *([] if colours is None else [_by_colour(region, colours)]), expit(plane)
             dscs.append([_dsc(region, rival) for rival in rivals])

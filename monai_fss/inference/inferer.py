@@ -1,7 +1,7 @@
 """The inferer: runs the network on pictures or on the slices of a volume, at the scale that the supports chose."""
 
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,11 +10,13 @@ from monai.inferers import Inferer
 from monai.transforms.utils import scale_affine
 from torch import Tensor
 from torch.nn import functional as F
+from tqdm import tqdm
 
 from monai_fss.errors import one_of
 from monai_fss.inference.looks import CLOSE, PRESETS, Look, look_again
 from monai_fss.inference.unannotated import predict
-from monai_fss.inference.volume import follow_shape, predict_slices, smooth_across_slices, to_greys
+from monai_fss.inference.volumes.organs import settle, to_greys
+from monai_fss.inference.volumes.slices import Responses, predict_slices
 from monai_fss.networks.earlier.decoder import EarlierDecoder
 from monai_fss.networks.encoder import checked_images
 from monai_fss.networks.head import Prediction
@@ -28,6 +30,7 @@ MASKS_AT_ONCE = 128  # the decoder's memory grows with images times labels
 IMAGES_PER_THREAD = 8  # threads wait for each other at the end of a batch
 MOST_LOGITS = 175_000_000  # of a volume at the view's size; past that they are kept at half of it
 DOUBT = 0.9  # with one support in five empty, an outline needs an expected DSC of 0.38
+UNKNOWN_SPACING = (1 / 32, 1.0, 1.0)  # between slices or frames, and the sides of one, where no file says
 TINY = 0.25  # a close view of less than this share of the side gets its logits at four times the view's size
 
 
@@ -121,30 +124,27 @@ class FewShotInferer(Inferer):
         is_small = max(original.shape[1:] if original else slices.shape[2:]) <= INPUT_SIZE // 2
         is_many = len(slices) * len(prototype.values) * INPUT_SIZE**2 > MOST_LOGITS
         side, step = INPUT_SIZE // (1 + (is_small or is_many)), default_batch_size(network)
-        first_views = predict_slices(network, slices, step)
-        for start in range(0, len(slices), step):
+        first_views, responses = predict_slices(network, slices, step), []
+        starts = range(0, len(slices), step)
+        for start in tqdm(starts, "Slices", unit="slice", unit_scale=step, disable=None, delay=3, leave=False):
             part = slice(start, start + step)
             if prototype.tile:
                 some = _in_tiles(pixels[start], network)
             else:
-                some = look_again(
-                    partial(predict, network),
-                    list(pixels[part]),
-                    next(first_views),
-                    looks,
-                    INPUT_SIZE,
-                )
-                some = some._replace(outline=to_size(some.logits, side))
+                some, response = next(first_views)
+                some = look_again(partial(predict, network), list(pixels[part]), some, looks, INPUT_SIZE)
+                if response is not None and len(slices) > 1:
+                    responses.append(response)
+                some = some._replace(outline=to_size(some.outline if responses else some.logits, side))
             if start == 0:  # one tensor on the CPU, which the steps across slices then change in place
                 whole = Prediction(*(torch.empty(len(slices), *each.shape[1:]) for each in some))
             for total, each in zip(whole, some, strict=True):
                 total[part] = each
         logits = whole.outline
-        greys = cache(partial(to_greys, slices, list(logits.shape[2:])))
-        if isinstance(network.decoder, EarlierDecoder):  # which does not see the neighbouring slices itself
-            smooth_across_slices(logits, greys())
-        if prototype.volume_shape.numel() and len(logits) > 1 and not prototype.tile:
-            follow_shape(logits, greys(), prototype.volume_shape.cpu())
+        if responses:
+            thickness, height, width = (original and original.millimetres) or UNKNOWN_SPACING
+            joined = Responses(*(torch.cat(each).cpu() for each in zip(*responses, strict=True)))
+            settle(whole, joined, to_greys(slices, [side, side]), (thickness, height / side, width / side), prototype)
         return _of_parts(
             logits.permute(1, 2, 3, 0).to(volume.device),
             whole,

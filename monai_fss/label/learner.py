@@ -1,14 +1,15 @@
 """Keeps the pipeline's support equal to the submitted labels, across restarts."""
 
 import copy
-import hashlib
 import json
 import logging
+from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 
 from monai_fss.digests import file_digest
 from monai_fss.errors import InputError, one_line
+from monai_fss.finetuning.finetune import Tuning, finetune
 from monai_fss.inference.pipeline import Pipeline
 from monai_fss.io.formats import stem
 from monai_fss.io.images.reading import read_image
@@ -18,7 +19,6 @@ from monai_fss.label.incoming import read_label
 from monai_fss.label.store import LabelStore
 from monai_fss.label.ties import stamp
 from monai_fss.networks.segnet import FewShotSegNet
-from monai_fss.support.finetune import Tuning, finetune
 from monai_fss.support.labels import OBJECT, Labels, parse_labels
 from monai_fss.support.prototype_file import read_tensors, write_tensors
 from monai_fss.support.support import Support, make_support
@@ -26,7 +26,7 @@ from monai_fss.support.support_set import Supports, SupportSet, load_support
 
 logger = logging.getLogger(__name__)
 
-_DECODER = "monai-fss decoder"
+_DECODER, _HEAD = "monai-fss decoder", "monai-fss tuned head"
 
 
 class Learner:
@@ -52,8 +52,7 @@ class Learner:
         self.prototype_path = store.folder / "prototype.safetensors"
         if isinstance(support, str | Path) and Path(support).resolve() == self.prototype_path:
             raise InputError(f"{support}: is made from these labels, which are used anyway; leave out --support")
-        self._decoder_path = store.folder / "decoder.safetensors"
-        self._decoder_time = 0
+        self._head_path, self._head_time = store.folder / "head.safetensors", 0
         picked = parse_labels(_numbered(labels)) or store.stored_names()
         picked = picked or (load_support(copy.deepcopy(network), support).labels if support else {OBJECT: ""})
         self.support = SupportSet(network, picked)  # `load_support` would refuse labels that nothing shows yet
@@ -65,14 +64,17 @@ class Learner:
         self._apply()
         self.labels = dict(sorted(self.support.labels.items()))
         store.store_names(self.labels)
-        self._given, self._given_fingerprint = set(self.support.keys), self.support.fingerprint
+        self._given = set(self.support.keys)
         self._unusable: set[str] = set()
-        self.support.load_state(self._state_path(self._decoder_path.exists()), self._load)
+        if (decoder := store.folder / "decoder.safetensors").exists():  # which releases before 0.5 fine-tuned
+            self.support.use_decoder(read_tensors(decoder, _DECODER)[0])
+        self._state_path = store.folder / ".cache" / f"{self.support.fingerprint[:16]}.state"
+        self.support.load_state(self._state_path, self._load)
         self.update()
         self._apply()
 
     def update(self) -> bool:
-        """Take in new labels and a newly tuned decoder, let go of labels that have left, and say if any did."""
+        """Take in new labels and a newly tuned head, let go of labels that have left, and say if any did."""
         before = self.support.fingerprint
         wanted = {key for name in self.store.final if (key := self._key(name))} - self._unusable
         held = set(self.support.keys) - self._given
@@ -86,25 +88,24 @@ class Learner:
             except InputError as error:
                 logger.warning("Not learning from %r. %s", json.loads(key)[0], one_line(error))
                 self._unusable.add(key)
-        if self._decoder_path.exists() and (time := self._decoder_path.stat().st_mtime_ns) != self._decoder_time:
-            self.support.use_decoder(read_tensors(self._decoder_path, _DECODER)[0])
-            self._decoder_time = time
+        if self._head_path.exists() and (time := self._head_path.stat().st_mtime_ns) != self._head_time:
+            self.support.use_tuned(read_tensors(self._head_path, _HEAD)[0])
+            self._head_time = time
         if held != wanted:
             self._apply()
         return held != wanted or before != self.support.fingerprint
 
-    def finetune(self) -> Tuning:
-        """Fine-tune the decoder. One that wins is stored, and every process's next `update` takes it."""
-        tuning = finetune(self.support) if self.support.has_object else Tuning(kept=False)
-        if tuning.kept:
-            write_tensors(self._decoder_path, _DECODER, self.pipeline.network.decoder.state_dict(), {})
+    def finetune(self, progress: Callable[[float], object] | None = None) -> Tuning:
+        """Train a head on the labels. One that wins is stored, and every process's next `update` takes it."""
+        tuning = finetune(self.support, progress=progress) if self.support.has_object else Tuning(kept=False)
+        if tuning.kept and (head := self.pipeline.network.prototype.tuned):
+            write_tensors(self._head_path, _HEAD, head.state_dict(), {})
         return tuning
 
     def save(self) -> None:
         """Write the prototype, and the sums that spare the next start from encoding every label."""
-        state = self._state_path(tuned=self._decoder_time != 0)
-        self.support.save_state(state)
-        for stale in set(state.parent.glob("*.state")) - {state}:
+        self.support.save_state(self._state_path)
+        for stale in set(self._state_path.parent.glob("*.state")) - {self._state_path}:
             stale.unlink()
         if self.support.has_object:
             self.support.save(self.prototype_path)
@@ -116,10 +117,6 @@ class Learner:
             self.support.apply()
         else:  # empty masks alone would teach that there is never anything to find
             self.pipeline.network.prototype = self._built_in
-
-    def _state_path(self, tuned: bool) -> Path:
-        name = hashlib.sha256(f"{self._given_fingerprint} {tuned}".encode()).hexdigest()[:16]
-        return self.store.folder / ".cache" / f"{name}.state"
 
     def _key(self, name: str) -> str | None:
         """A support's key changes with its image or its label, so that comparing keys finds every change."""

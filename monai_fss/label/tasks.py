@@ -132,7 +132,7 @@ class FineTuneTask(TrainTask):
     """Runs in a process of MONAI Label's, so its outcome reaches the server through files."""
 
     def __init__(self, learner: Learner) -> None:
-        super().__init__("Fine-tune the decoder on the labels; it is kept only if it wins on labels left out")
+        super().__init__("Train a small head on the labels; it is kept only if it wins on labels left out")
         self._learner = learner
         self._stats = learner.store.folder / ".cache" / "training.json"
 
@@ -141,13 +141,21 @@ class FineTuneTask(TrainTask):
 
     def __call__(self, request: dict[str, Any], datastore: StudiesDatastore) -> dict[str, Any]:
         start = time.monotonic()
-        tuning = self._learner.finetune()
+        tuning = self._learner.finetune(self._show_progress)
         stats = {
             "message": str(tuning),
             "kept": tuning.kept,
             "best_metric": (tuning.after if tuning.kept else tuning.before) or 0.0,
             "total_time": time.monotonic() - start,
         }
+        self._write(stats)
+        return stats
+
+    def _show_progress(self, share: float) -> None:
+        """Slicer's progress bar reads these two keys."""
+        if (stats := {"epoch": round(100 * share), "total_epochs": 100}) != self.stats():
+            self._write(stats)
+
+    def _write(self, stats: dict[str, Any]) -> None:
         with atomic_write(self._stats) as temporary:
             temporary.write_text(json.dumps(stats))
-        return stats

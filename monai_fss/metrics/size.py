@@ -42,11 +42,7 @@ def measure(
     Returns:
         A value for each of `size_columns`; None where it cannot be known.
     """
-    sizes = []
-    for runs in label_runs(mask, labels or (), voxel_volumes):
-        own = _sizes(runs, np.zeros(len(runs.starts), np.int32), 1, spacing)
-        sizes += [own[size].item() if size in own else None for size in SIZES]
-    return dict(zip(size_columns(labels), sizes, strict=True))
+    return _columns([_whole(runs, spacing) for runs in label_runs(mask, labels or (), voxel_volumes)], labels)
 
 
 def measure_objects(
@@ -62,15 +58,35 @@ def measure_objects(
         can be known, ``voxels``, the number of its pixels in all slices,
         and ``centre``, their (N, mask.ndim) mean index.
     """
-    measured = []
+    return measure_labels_and_objects(mask, spacing, labels, voxel_volumes)[1]
+
+
+def measure_labels_and_objects(
+    mask: np.ndarray,
+    spacing: Sequence[float] | None,
+    labels: Mapping[int, str] | None,
+    voxel_volumes: np.ndarray | None,
+) -> tuple[dict[str, float | None], list[dict[str, np.ndarray]]]:
+    """Return `measure` and `measure_objects` from one pass over the mask."""
+    labelled, measured = [], []
     for runs in label_runs(mask, labels or (), voxel_volumes):
         owners = runs.components()
-        sizes = _sizes(runs, owners, owners.max(initial=-1) + 1, spacing)
+        sizes = _sizes(runs, owners, count := owners.max(initial=-1) + 1, spacing)
+        labelled.append(sizes if count == 1 else _whole(runs, spacing))
         indices = np.unravel_index(runs.starts, runs.grid)
         middles = (*indices[:2], indices[2] + (runs.lengths - 1) / 2)[-mask.ndim :]
         sums = np.column_stack([np.bincount(owners, middle * runs.lengths) for middle in middles])
         measured.append({**sizes, "centre": sums / sizes["voxels"][:, None]})
-    return measured
+    return _columns(labelled, labels), measured
+
+
+def _whole(runs: Runs, spacing: Sequence[float] | None) -> dict[str, np.ndarray]:
+    return _sizes(runs, np.zeros(len(runs.starts), np.int32), 1, spacing)
+
+
+def _columns(sizes: Sequence[Mapping[str, np.ndarray]], labels: Mapping[int, str] | None) -> dict[str, float | None]:
+    cells = [own[size].item() if size in own else None for own in sizes for size in SIZES]
+    return dict(zip(size_columns(labels), cells, strict=True))
 
 
 def _prefixes(labels: Mapping[int, str] | None) -> list[str]:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from monai_fss.networks.distilled import DistilledHead
 from monai_fss.networks.evidence import CERTAIN, gather_evidence
 from monai_fss.networks.prototype import Prototype
+from monai_fss.networks.sums import hypercolumns, token_grid
 
 BLANK_GRID, BLANK_RANGE = 16, 5 / 255
 
@@ -39,6 +40,10 @@ def head(
     """Predict from encoded ``views``. ``hints`` are `Evidence` from other slices: ``neighbours``, ``prior``."""
     evidence, likeness = gather_evidence(levels, views, prototype, distilled)
     outline, presence, quality, _ = decoder(evidence._replace(**hints))
+    if prototype.tuned is not None:
+        logits = torch.minimum(outline, presence[..., None, None])
+        outline = prototype.tuned.blend(logits, hypercolumns(levels), evidence.view, token_grid(levels))
+        presence = outline.amax((2, 3))
     presence = torch.minimum(presence, torch.where(_is_blank(evidence.view), -CERTAIN, CERTAIN))
     return Prediction(outline, presence, quality, likeness)
 

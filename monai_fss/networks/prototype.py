@@ -15,6 +15,8 @@ from monai_fss.networks.pixels import BASIS, PIXEL_CONTEXT, solve_pixels
 from monai_fss.networks.readouts import CONTEXT, LEVELS, READOUTS, solve_readouts
 from monai_fss.networks.scale import Scale
 from monai_fss.networks.sums import CELLS, SupportSums, cosines
+from monai_fss.networks.tuned import TunedHead
+from monai_fss.networks.weights import unnest
 
 SINGLE_SHARE = 0.8
 MIN_EMBEDDINGS = 200
@@ -51,7 +53,7 @@ class Prototype(nn.Module):
     volume_shape: Tensor  # (L, G, G, G) mean shape in fully labelled support volumes; G is 0 if there were none
 
     # Plain values, so that a branch on one waits for no GPU and is a constant to an exporter. They are saved too.
-    SETTINGS = ("values", "unannotated", "distilled", "built_in_share", "defers", "tile", "close")
+    SETTINGS = ("values", "unannotated", "distilled", "built_in_share", "defers", "tile", "close", "one_piece")
     values: list[int]  # each label's value in a mask
     unannotated: bool = False  # whether the spectral step found the object in every support
     distilled: bool = False  # whether the network's distilled head answers in its place
@@ -59,10 +61,13 @@ class Prototype(nn.Module):
     defers: bool = False  # whether the distilled head answers for the queries that are more like dermoscopy
     tile: float = 0.0  # these two are its `scale`
     close: float = 1.0
+    one_piece: Sequence[bool] = ()  # whether each label was one component in the fully labelled volumes, if any
+    tuned: TunedHead | None  # trained on its supports, to answer beside the decoder
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
         super().__init__()
         size, self.values = sum(channels), list(default_values(labels))
+        self.register_module("tuned", None)
         self.register_buffer("readout", torch.zeros(labels, READOUTS, size))
         self.register_buffer("offset", -torch.ones(labels, READOUTS))
         self.register_buffer("context", torch.zeros(labels, CONTEXT))
@@ -86,6 +91,9 @@ class Prototype(nn.Module):
         prototype = cls(sums.channels.tolist(), len(sums.y))
         prototype.values = list(sums.values)
         prototype.tile, prototype.close = map(float, Scale() if sums.scale is None else Scale.from_votes(sums.scale))
+        if sums.pieces is not None:
+            single, shown = sums.pieces.unbind(1)
+            prototype.one_piece = ((single >= SINGLE_SHARE * shown) & (shown > 1e-6)).tolist()
         for name, tensor in _solve(sums).items():
             setattr(prototype, name, tensor)
         for name, tensor in sums.to_tensors().items() if keep_sums else ():
@@ -104,6 +112,11 @@ class Prototype(nn.Module):
         return self.context[:, 2].square()
 
     @property
+    def fit(self) -> Tensor:
+        """(L,) of each label's variance in the supports, that the main read-out explains."""
+        return self.context[:, 3].square()
+
+    @property
     def sums(self) -> SupportSums:
         """The sums that this was solved from."""
         stored = {name.removeprefix("sum_"): each for name, each in self.named_buffers() if name.startswith("sum_")}
@@ -111,7 +124,9 @@ class Prototype(nn.Module):
 
     def head_inputs(self) -> dict[str, Tensor]:
         """Return, by attribute, all that `head` computes with: the inputs of a graph that serves any prototype."""
-        buffers = {name: each for name, each in self.named_buffers() if not name.startswith(("sum_", "volume_"))}
+        buffers = {
+            name: each for name, each in self.named_buffers() if not name.startswith(("sum_", "volume_", "tuned."))
+        }
         numbers = {name: torch.tensor([float(getattr(self, name))]) for name in ("built_in_share", "defers")}
         floats = {name: each for name, each in buffers.items() if each.is_floating_point()}
         return floats | numbers if self.built_in_share or self.defers else floats
@@ -123,6 +138,8 @@ class Prototype(nn.Module):
     def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:  # type: ignore[override]
         stored = {key.removeprefix(prefix): each for key, each in weights.items() if key.startswith(prefix)}
         if "readout" in stored and stored["readout"].shape[1:] == self.readout.shape[1:]:
+            tuned, self.one_piece = unnest("tuned", stored), ()
+            self.tuned = TunedHead.from_weights(tuned).to(self.readout.device) if tuned else None
             for each in fields(SupportSums):
                 if each.default is None:  # a sum that the weights may lack
                     self._buffers.pop(f"sum_{each.name}", None)

@@ -23,7 +23,7 @@ from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.readouts import LEVELS
 from monai_fss.networks.scale import Scale
 from monai_fss.networks.sums import SupportSums
-from monai_fss.networks.support_views import Masks, support_views
+from monai_fss.networks.support_views import Masks, support_views, views_of_slice
 from monai_fss.networks.tiles import Tiler
 from monai_fss.networks.views import INPUT_SIZE, SUPPORT_SIZE, to_input_size, to_size
 
@@ -121,7 +121,7 @@ class FewShotSegNet(nn.Module):
         images, masks = checked_images(images), masks.as_subclass(Tensor)
         planes = Masks(masks, values) if values else Masks(masks > 0.5, None)
         scale = Scale.of_masks(planes.merged())
-        views = support_views(images, planes, scale, augment)
+        views = support_views(images, planes, scale, views_of_slice(len(images)) if augment else 1)
         sums = functools.reduce(operator.add, self._sum_views(views))
         sums = sums * (len(images) / sums.images)
         single = sums.present.new_tensor(_share_in_one_piece(planes)) * sums.present

@@ -44,18 +44,25 @@ class Masks(NamedTuple):
         return merged
 
 
-def support_views(images: Tensor, masks: Masks, scale: Scale | None, augment: bool) -> Iterator[tuple[Tensor, Tensor]]:
+def views_of_slice(slices: int) -> int:
+    """How often a prototype views each slice of a support that has this many."""
+    return max(min(VOLUME_VIEWS // slices, PICTURE_VIEWS), 2)
+
+
+def support_views(
+    images: Tensor, masks: Masks, scale: Scale | None, count: int, most_tiles: int = MOST_TILES
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield (3, S, S) views in [0, 1], and their (L, S, S) masks. Equal supports give equal views.
 
     Args:
         images: one support's (N, C, H, W) slices.
         scale: the support's own.
-        augment: also view each slice close to its objects, a little rotated, brighter and darker.
+        count: of each slice. All but its first are a little moved and rotated, brighter or darker, and some are close.
+        most_tiles: in their place, if ``scale`` asks for tiles.
     """
     if scale is not None and scale.tile:
-        yield from _tiles(images, masks, scale.tile)
+        yield from _tiles(images, masks, scale.tile, most_tiles)
         return
-    count = max(min(VOLUME_VIEWS // len(images), PICTURE_VIEWS), 2) if augment else 1
     jitters = 2 * torch.rand(len(images), count, 5, generator=torch.Generator().manual_seed(0)) - 1
     jitters[:, 0] = 0
     # A volume has views enough, and close ones that no query gets would only hide which side an organ is on.
@@ -65,21 +72,21 @@ def support_views(images: Tensor, masks: Masks, scale: Scale | None, augment: bo
         around = around_object(shown[None], CLOSE_MARGIN) if shown.any() else None
         for index, jitter in enumerate(jitters[number].to(image.device)):
             centre, side = around or (0.6 * jitter[None, :2], jitter.new_tensor([0.4]))
-            window = jittered_window(centre, side ** (CLOSENESS[index] * zooms), jitter[None])[0]
+            window = jittered_window(centre, side ** (CLOSENESS[index % len(CLOSENESS)] * zooms), jitter[None])[0]
             view = take_view(image, window, lambda crop: unit_rgb(crop[None])[0])
             target = take_view(mask, window, lambda crop: masks.labels(crop).float())
             yield view.clamp(min=0) ** torch.exp(0.3 * jitter[4]), target
 
 
-def _tiles(images: Tensor, masks: Masks, tile: float) -> Iterator[tuple[Tensor, Tensor]]:
+def _tiles(images: Tensor, masks: Masks, tile: float, most: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Of too many tiles, three quarters are taken from those with an object, evenly spread."""
     side = round(tile)
     places = list(product(range(len(images)), *(tile_starts(length, side) for length in images.shape[2:])))
-    if len(places) > MOST_TILES:
+    if len(places) > most:
         has_object = [bool(masks.labels(cut_tile(masks.planes[at[0]], at[1], at[2], side)).any()) for at in places]
         full, empty = ([place for place, has in zip(places, has_object, strict=True) if has == kind] for kind in (1, 0))
-        full = _evenly(full, MOST_TILES - min(len(empty), MOST_TILES // 4))
-        places = full + _evenly(empty, MOST_TILES - len(full))
+        full = _evenly(full, most - min(len(empty), most // 4))
+        places = full + _evenly(empty, most - len(full))
     for number, top, left in places:
         view = at_scale(cut_tile(images[number], top, left, side), side, INPUT_SIZE)
         target = masks.labels(cut_tile(masks.planes[number], top, left, side)).float()

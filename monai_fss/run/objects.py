@@ -13,7 +13,7 @@ from monai_fss.io.geometry import Geometry
 from monai_fss.io.ledger import Ledger
 from monai_fss.io.own_folders import LEDGER_FOLDER, OBJECTS
 from monai_fss.io.tables import join_tables, write_table
-from monai_fss.metrics.size import SIZES, count_columns, measure_objects
+from monai_fss.metrics.size import SIZES, count_columns, measure_labels_and_objects
 
 _INDICES, _IN_PATIENT = ("centre_x", "centre_y", "centre_z"), ("centre_r_mm", "centre_a_mm", "centre_s_mm")
 COLUMNS = ("image", "label", "object", *SIZES, "voxels", *_INDICES, *_IN_PATIENT)
@@ -25,17 +25,18 @@ class ObjectTable:
     def __init__(self, ledger: Ledger, labels: Mapping[int, str]) -> None:
         self._ledger, self._labels = ledger, labels
 
-    def save(self, image: str, slices: np.ndarray, geometry: Geometry) -> dict[str, int]:
-        """Keep the rows of an image's (D, H, W) mask, and return its counts for ``results.csv``."""
+    def save(self, image: str, slices: np.ndarray, geometry: Geometry) -> dict[str, float | None]:
+        """Keep the rows of an image's (D, H, W) mask, and return its sizes and counts for ``results.csv``."""
         spacing = geometry.spacing or geometry.plane_spacing
-        measured = measure_objects(slices, spacing, self._labels, geometry.voxel_volumes)
+        sizes, measured = measure_labels_and_objects(slices, spacing, self._labels, geometry.voxel_volumes)
         rows = (
             {"image": image, "label": label, **row}
             for label, objects in zip(self._labels.values(), measured, strict=True)
             for row in _rows(objects, geometry)
         )
         write_table(self._path(image), COLUMNS, rows)
-        return dict(zip(count_columns(self._labels), (len(objects["voxels"]) for objects in measured), strict=True))
+        counts = (len(objects["voxels"]) for objects in measured)
+        return sizes | dict(zip(count_columns(self._labels), counts, strict=True))
 
     def digest(self, image: str) -> str | None:
         """Return the digest of the rows that are kept for an image, if any are."""

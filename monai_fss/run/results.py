@@ -21,7 +21,7 @@ from monai_fss.io.masks.reading import read_mask
 from monai_fss.io.masks.writing import mask_names, write_mask
 from monai_fss.io.own_folders import BACKUPS, MASKS, OBJECTS, RESULTS
 from monai_fss.io.tables import write_table
-from monai_fss.metrics.size import count_columns, measure, size_columns
+from monai_fss.metrics.size import count_columns, size_columns
 from monai_fss.report.overlays import has_overlay, save_overlay
 from monai_fss.report.page import REPORT, searched_folder
 from monai_fss.report.pictures import COPY_SIDE, LARGEST_SIDE, Backdrop, browser_shows, read_sharp, source_backdrop
@@ -260,9 +260,8 @@ class ResultFolder:
         """`own` are the labels that the mask was made with, which may not be this run's."""
         name, geometry = task.source.name, item["geometry"]
         self._save_overlay(task, item, slices, verdict["status"])
-        sizes = measure(slices, geometry.spacing or geometry.plane_spacing, self._labels, geometry.voxel_volumes)
         mask = {"mask": task.mask, "mask_digest": mask_digest(task.content, slices, own)}
-        return {"image": name, **mask, **verdict, **sizes, **self._objects.save(name, slices, geometry)}
+        return {"image": name, **mask, **verdict, **self._objects.save(name, slices, geometry)}
 
     def _save_overlay(self, task: Task, item: Item, slices: np.ndarray, status: str) -> None:
         """Dermoscopy is so quick that reading every image again would slow it, so its `ok` results are only linked."""

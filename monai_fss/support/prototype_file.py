@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.weights import nest, unnest
 
 PROTOTYPE = "monai-fss prototype"
-VERSION = 4
+VERSION = 5
 FIRST_WITH_CHECKSUM = 3
 _BESIDE_SUMS = ("values", "shapes")  # stored without the prefix of the other sums
 _ROUNDING = 1e-4  # of a support's weight: more than half precision leaves, and a tenth of the regression's penalty
@@ -36,12 +36,13 @@ class SavedPrototype:
         sums: of all its supports, with the built-in prototype's share if they added to that.
         names: of its labels, in the order of ``sums.values``.
         backbone: the encoder that the sums are of.
-        decoder: the weights of a fine-tuned decoder, or nothing.
+        decoder: the weights of a decoder that a release before 0.5 fine-tuned, or nothing.
         unannotated: whether the spectral step found all its objects. Version 1 did not record that.
         built_in_weight: how many of its images the built-in prototype stands for; 0 in files from before release 0.3.
         defers: whether the built-in prototype answers for the images that are more like its own.
         pixel_weights: a digest of the weights that made its pixel-level sums. Files before version 4 have neither.
         channels: those of its supports. Files before version 4 were made from grey or colour images.
+        tuned: the weights of a `TunedHead`, or nothing. Files before version 5 have none.
         digest: of the file that it was read from.
     """
 
@@ -54,6 +55,7 @@ class SavedPrototype:
     defers: bool = False
     pixel_weights: str = ""
     channels: Channels = ()
+    tuned: dict[str, Tensor] = field(default_factory=dict)
     digest: str = ""
 
     @property
@@ -77,7 +79,7 @@ class SavedPrototype:
         """Write it whole or not at all."""
         sums = self.sums.to_tensors()
         tensors = {"values": sums.pop("values"), "shapes": sums.pop("shapes", torch.zeros(len(self.names), 1, 1, 1))}
-        tensors |= nest("sums", sums) | nest("decoder", self.decoder)
+        tensors |= nest("sums", sums) | nest("decoder", self.decoder) | nest("tuned", self.tuned)
         keys = ("names", "backbone", "unannotated", "built_in_weight", "defers", "pixel_weights", "channels")
         write_tensors(path, PROTOTYPE, tensors, {key: getattr(self, key) for key in keys})
 
@@ -93,6 +95,7 @@ class SavedPrototype:
             kinds = {"unannotated": bool, "built_in_weight": float, "defers": bool, "pixel_weights": str}
             later_keys = {key: kind(header.get(key, kind())) for key, kind in kinds.items()}
             later_keys["channels"] = tuple(map(str, header.get("channels", ())))
+            later_keys["tuned"] = unnest("tuned", tensors)
             decoder = unnest("decoder", tensors)
             return cls(sums, names, header["backbone"], decoder, **later_keys, digest=file_digest(path))
         except (KeyError, RuntimeError, TypeError, ValueError) as error:

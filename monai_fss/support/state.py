@@ -18,15 +18,14 @@ _KIND = "monai-fss support state"
 
 @dataclass(frozen=True, eq=False)
 class SupportState:
-    """Each support's record by its key, the sums of each of their groups, and any fine-tuned decoder."""
+    """Each support's record by its key, and the sums of each of their groups."""
 
     records: dict[str, Record]
     totals: dict[str, SupportSums]
-    decoder: dict[str, Tensor]
 
     def write(self, path: Path, basis: list[Any]) -> None:
         """Write it with its ``basis``: all that it depends on besides the supports."""
-        tensors = nest("decoder", self.decoder)
+        tensors: dict[str, Tensor] = {}
         for group, total in self.totals.items():
             tensors |= nest(group, total.to_tensors())
         write_tensors(path, _KIND, tensors, {"basis": basis, "records": self.records})
@@ -46,4 +45,4 @@ class SupportState:
         }
         groups = {record.group for record in records.values()}
         totals = {group: SupportSums.from_tensors(unnest(group, tensors)) for group in groups}
-        return cls(records, totals, unnest("decoder", tensors))
+        return cls(records, totals)

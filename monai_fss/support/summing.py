@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch.nn import functional as F
 
 from monai_fss.errors import InputError
 from monai_fss.io.guards import MAX_LABELS
+from monai_fss.networks.components import label_components
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.sums import SupportSums
 from monai_fss.support.labels import OBJECT, Values, is_binary
@@ -28,5 +30,12 @@ def sum_support(network: FewShotSegNet, support: Support, picked: Values) -> Sup
     )
     if support.whole is None:
         return sums
-    shapes = torch.from_numpy(np.stack([support.whole == value for value in values]))
-    return replace(sums, shapes=F.avg_pool3d(shapes.float(), 2))
+    masks = np.stack([support.whole == value for value in values])
+    pieces = torch.tensor([(_is_one_piece(mask), bool(mask.any())) for mask in masks], dtype=torch.float64)
+    return replace(sums, shapes=F.avg_pool3d(torch.from_numpy(masks).float(), 2), pieces=pieces)
+
+
+def _is_one_piece(mask: np.ndarray) -> bool:
+    """Specks aside, and with the gaps that a coarse copy makes in a thin organ closed."""
+    components, main = label_components(ndimage.maximum_filter(mask, 2))
+    return bool(mask.any() and (components[mask] == main).mean() >= 0.95)

@@ -26,7 +26,9 @@ from monai_fss.networks.migration import decoder_for
 from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.sums import SupportSums
-from monai_fss.networks.weights import unnest, weights_digest
+from monai_fss.networks.support_views import Masks
+from monai_fss.networks.tuned import TunedHead
+from monai_fss.networks.weights import nest, unnest, weights_digest
 from monai_fss.support.dermoscopy import BuiltIn
 from monai_fss.support.files import Listed, Loader, list_folder, list_pairs
 from monai_fss.support.instances import merge_instances
@@ -73,11 +75,11 @@ class SupportSet:
     def __init__(self, network: FewShotSegNet, labels: Labels = None) -> None:
         self.network = network
         self._built_in = BuiltIn(network.prototype)
-        self._own_pixels = self._pixel_weights()
         self._picked = parse_labels(labels) or {}
         self._read = Listed({})  # the names and notes that came with files
         self._saved: SavedPrototype | None = None
         self._decoder: dict[str, Tensor] = {}
+        self._tuned: dict[str, Tensor] = {}
         self._entries: dict[str, _Entry] = {}
         self._totals: dict[str, SupportSums] | None = {}  # by `Record.group`; None when they must be summed afresh
         self._describe()
@@ -206,6 +208,7 @@ class SupportSet:
         is_alone = not self.selection.kept and self._saved is None and len(self.labels) == len(built_in.values)
         self.network.prototype = built_in if is_alone else self.solve(self.sums())
         if not is_alone:
+            self.network.prototype.tuned = self._tuned_head()
             self.notes.append(f"Images are viewed {self.network.prototype.scale}.")
 
     def sums(self) -> SupportSums:
@@ -224,6 +227,11 @@ class SupportSet:
         """Return the part of `sums` that a support with a mask makes."""
         return self._relabelled(self._sum(support)) * self.selection.blend.support_weight(is_spectral=False)
 
+    def labelled(self, support: Support) -> tuple[Tensor, Masks]:
+        """Return a support's (N, C, H, W) slices at their own size, and its masks of `labels`."""
+        images, planes = support.tensors(size=None)
+        return images, Masks(planes > 0, None) if self.selection.one_object else Masks(planes, self.selection.values)
+
     def solve(self, sums: SupportSums) -> Prototype:
         """Return the prototype of `sums`, or of what is left of them without some supports."""
         prototype = Prototype.from_sums(sums, keep_sums=False).to(self._built_in.prototype.readout.device)
@@ -233,7 +241,7 @@ class SupportSet:
         return prototype
 
     def use_decoder(self, weights: Mapping[str, Tensor]) -> None:
-        """Give the network a fine-tuned decoder, which is then saved with the prototype."""
+        """Give the network a decoder that an earlier release fine-tuned. It is then saved with the prototype."""
         try:
             decoder = copy.deepcopy(decoder_for(weights, self.network.decoder))
             decoder.load_state_dict(weights)
@@ -245,18 +253,39 @@ class SupportSet:
         self._decoder = {name: tensor.cpu().clone() for name, tensor in weights.items()}
         self._describe()
 
+    def use_tuned(self, weights: Mapping[str, Tensor]) -> None:
+        """Have the prototype use a `TunedHead` for the labels that it knows. It is then saved with the prototype."""
+        try:
+            is_fitting = len(TunedHead.from_weights(weights).mean) == sum(self.network.encoder.channels)
+        except KeyError, RuntimeError:
+            is_fitting = False
+        if not is_fitting:
+            raise InputError("the fine-tuned head does not fit this network")
+        self._tuned = {name: tensor.cpu().clone() for name, tensor in weights.items()}
+        self._describe()
+        if self.network.prototype is not self._built_in.prototype:
+            self.network.prototype.tuned = self._tuned_head()
+
+    def _tuned_head(self) -> TunedHead | None:
+        if not self._tuned:
+            return None
+        head = TunedHead.from_weights(self._tuned).to(self._built_in.prototype.readout.device)
+        # Masks of one object may have any value.
+        is_one = self.selection.one_object and len(head.values) == 1
+        return head.serve(head.values.tolist() if is_one else self.selection.values)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Save the prototype, to give as a support later or to share."""
         self.apply()
         names, backbone, blend = list(self.labels.values()), self.network.encoder.backbone, self.selection.blend
         origins = self.selection.unannotated, blend.weight, blend.defers
         saved = SavedPrototype(self.sums(), names, backbone, self._decoder, *origins, self._pixel_weights())
-        replace(saved, channels=self.channels or ()).write(Path(path))
+        replace(saved, channels=self.channels or (), tuned=self._tuned).write(Path(path))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Save the running sums and the supports' names, so that `load_state` need not encode them again."""
         totals = self._summed()
-        SupportState(self._records(), totals, self._decoder).write(Path(path), self._basis())
+        SupportState(self._records(), totals).write(Path(path), self._basis())
 
     def load_state(self, path: str | os.PathLike[str], load: Callable[[str], Support]) -> bool:
         """Replace the supports by those of `save_state`; ``load`` reads one by its key.
@@ -269,8 +298,6 @@ class SupportSet:
         fresh = {key: _Entry(record, functools.partial(load, key)) for key, record in state.records.items()}
         self._entries = {key: self._entries.get(key, new)._replace(record=new.record) for key, new in fresh.items()}
         self._totals = state.totals
-        if state.decoder:
-            self.use_decoder(state.decoder)
         return True
 
     def _read_saved(self, path: Path) -> Listed:
@@ -285,10 +312,12 @@ class SupportSet:
             raise InputError(f"{path}: {error}") from None
         if saved.decoder:
             self.use_decoder(saved.decoder)
+        if saved.tuned:
+            self.use_tuned(saved.tuned)
         if saved.pixel_weights != self._pixel_weights():
             saved = replace(saved, sums=saved.sums.without_pixels())
         self._saved = saved if self._saved is None else self._saved + saved
-        note = f"Support: a saved prototype{' with a fine-tuned decoder' if saved.decoder else ''}."
+        note = f"Support: a saved prototype{', fine-tuned' if saved.decoder or saved.tuned else ''}."
         return Listed({}, saved.labels, [note])
 
     def _channels(self, without: str | None = None) -> Channels | None:
@@ -336,7 +365,8 @@ class SupportSet:
         if self._entries and self._saved is None:
             self.notes.append(selection.blend.note(bool(selection.kept)))
         digests = [record.digest for record in selection.kept.values()]
-        parts = [selection.values, self._saved.digest if self._saved else "", weights_digest(self._decoder), digests]
+        tuned = weights_digest(self._decoder | nest("tuned", self._tuned))
+        parts = [selection.values, self._saved.digest if self._saved else "", tuned, digests]
         self.fingerprint = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
     def _basis(self) -> list[Any]:
@@ -347,7 +377,7 @@ class SupportSet:
             software_digest(),
             self.network.encoder.fingerprint,
             built_in,
-            self._own_pixels,
+            self._pixel_weights(),
             saved,
             sorted(self._picked),
         ]

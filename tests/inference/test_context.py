@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from monai_fss.inference.inferer import FewShotInferer
-from monai_fss.inference.volume import predict_slices
+from monai_fss.inference.volumes.slices import predict_slices
 from monai_fss.networks.evidence import gather_evidence
 from monai_fss.networks.head import Prediction
 from monai_fss.networks.prototype import Prototype
@@ -36,7 +36,8 @@ def test_a_slice_sees_its_two_neighbours_whatever_the_batch(taught):
     expected = torch.stack([responses[[0, 0, 1, 2, 3]], responses[[1, 2, 3, 4, 4]]], 2)
     taught.decode = lambda levels, views, prototype, neighbours: neighbours
     for step in (1, 2, 5):
-        torch.testing.assert_close(torch.cat([*predict_slices(taught, slices, step)]), expected, atol=1e-4, rtol=0)
+        given = torch.cat([neighbours for neighbours, _ in predict_slices(taught, slices, step)])
+        torch.testing.assert_close(given, expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(

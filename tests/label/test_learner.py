@@ -9,6 +9,7 @@ import torch
 from monai_fss import Segmenter
 from monai_fss.cli import main
 from monai_fss.errors import InputError
+from monai_fss.finetuning.finetune import Tuning
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.images.reading import read_geometry
@@ -19,7 +20,8 @@ from monai_fss.label.learner import Learner
 from monai_fss.label.proposals import propose
 from monai_fss.label.store import LabelStore
 from monai_fss.networks import FewShotSegNet, SpectralPartition
-from monai_fss.support.finetune import Tuning
+from monai_fss.networks.tuned import TunedHead
+from monai_fss.support.prototype_file import write_tensors
 from monai_fss.support.support_set import load_support
 from tests.label import scenes
 from tests.label.scenes import ball, itk_label, save, scene, store_label
@@ -100,28 +102,37 @@ def test_a_support_given_once_does_not_linger(start, tmp_path):
         start(support=first.prototype_path)
 
 
-def test_a_tuned_decoder_reaches_the_server_and_the_prototype(start, network, monkeypatch):
-    def shift(support):
-        weights = copy.deepcopy(support.network.decoder.state_dict())
-        for layer in ("head.3", "presence.2"):
-            weights[f"{layer}.bias"] += 1
-        support.use_decoder(weights)
-        return Tuning(True, 0.5, 0.6, 2)
+def whole_view_logits(learner):  # a close view would move with them
+    return learner.pipeline.network(torch.tensor(scene(7)[0]).permute(2, 0, 1)[None]).detach()
 
-    def logits(learner):  # of the whole view, since a close one would move with the shift
-        return learner.pipeline.network(torch.tensor(scene(7)[0]).permute(2, 0, 1)[None]).detach()
 
-    monkeypatch.setattr(learner_module, "finetune", shift)
+def test_a_tuned_head_reaches_the_server_and_the_prototype(start, network, monkeypatch):
+    def sure_of_the_object(support, progress):
+        head = TunedHead(sum(network.encoder.channels), list(support.labels))
+        head.last[-1].bias.data[4:] += 100
+        support.use_tuned(head.state_dict())
+        return Tuning(True, 0.5, 0.6, "1 support")
+
+    monkeypatch.setattr(learner_module, "finetune", sure_of_the_object)
     server = start()
     submit(server, 0, 2)
-    before = logits(server)
+    before = whole_view_logits(server)
     start().finetune()
-    assert server.update() and torch.allclose(logits(server), before + 1, atol=0.02)
+    assert server.update() and before.min() < -3 and whole_view_logits(server).min() >= 0
     server.save()
-    saved = load_support(copy.deepcopy(network), server.prototype_path)
-    assert torch.equal(saved.network.decoder.head[3].bias, network.decoder.head[3].bias + 1)
-    (server.store.folder / "decoder.safetensors").unlink()
-    assert torch.allclose(logits(start()), before, atol=0.02)
+    assert load_support(copy.deepcopy(network), server.prototype_path).network.prototype.tuned is not None
+    (server.store.folder / "head.safetensors").unlink()
+    assert torch.allclose(whole_view_logits(start()), before, atol=0.02)
+
+
+def test_a_decoder_that_an_earlier_release_tuned_is_still_used(start, network):
+    submit(server := start(), 0, 2)
+    server.save()
+    weights = copy.deepcopy(network.decoder.state_dict())
+    for layer in ("head.3", "presence.2"):
+        weights[f"{layer}.bias"] += 1
+    write_tensors(server.store.folder / "decoder.safetensors", "monai-fss decoder", weights, {})
+    assert torch.allclose(whole_view_logits(start()), whole_view_logits(server) + 1, atol=0.02)
 
 
 def test_labels_can_be_renamed_and_added_to_but_not_shuffled(start):

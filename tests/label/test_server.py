@@ -125,11 +125,11 @@ def test_requests_at_the_same_time_lose_nothing(server, studies, tmp_path):
 def test_training_and_both_exports_serve_segment(server, studies, tmp_path):
     client = server.client
     assert requests.get(f"{server.url}/model/proposal").status_code == 404
-    for seed in range(2):
-        submit(client, tmp_path, seed, 2)
+    submit(client, tmp_path, 0, 2)
     client.train_start("proposal", {})
     wait_for(server, "/train/")
-    assert "needs at least" in client.info()["train_stats"]["proposal"]["message"]
+    assert "needs masks for two" in client.info()["train_stats"]["proposal"]["message"]
+    submit(client, tmp_path, 1, 2)
 
     (tmp_path / "prototype").write_bytes(requests.get(f"{server.url}/model/proposal").content)
     zipfile.ZipFile(io.BytesIO(requests.get(f"{server.url}/datastore/dataset").content)).extractall(

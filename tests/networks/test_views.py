@@ -48,7 +48,7 @@ def test_fine_stripes_do_not_alias_and_only_the_window_is_read():
 def test_a_supports_masks_stay_on_its_objects(scale):
     values = np.digitize(texture((300, 420), 12), [0.5, 1.2]).astype(np.uint8)
     planes = torch.from_numpy(values)[None, None]
-    views = list(support_views(255 * (planes == 2).byte(), Masks(planes, (1, 2)), scale, augment=True))
+    views = list(support_views(255 * (planes == 2).byte(), Masks(planes, (1, 2)), scale, 10))
     assert any(masks[1].any() for _, masks in views)
     for view, masks in views:
         assert ((view[0] > 0.5) != (masks[1] > 0.5)).float().mean() < 0.01
@@ -57,5 +57,5 @@ def test_a_supports_masks_stay_on_its_objects(scale):
 def test_a_large_support_gives_a_bounded_number_of_tiles_and_keeps_its_rare_objects():
     planes = torch.zeros(1, 1, 3000, 3000, dtype=torch.uint8)
     planes[..., 2900:2910, 100:110] = planes[..., 1280:1290, 2300:2310] = 1
-    areas = [masks.sum() for _, masks in support_views(planes, Masks(planes, (1,)), Scale(tile=224), augment=True)]
+    areas = [masks.sum() for _, masks in support_views(planes, Masks(planes, (1,)), Scale(tile=224), 10)]
     assert len(areas) == MOST_TILES and sum(areas) >= 200

@@ -9,9 +9,10 @@ from safetensors.torch import save_file
 
 from monai_fss import Segmenter
 from monai_fss.errors import InputError
+from monai_fss.finetuning.fit import fit
 from monai_fss.io.images.reading import scan_from_array
 from monai_fss.networks.scale import Scale
-from monai_fss.support.fit import fit
+from monai_fss.networks.weights import unnest, weights_digest
 from monai_fss.support.prototype_file import PROTOTYPE, VERSION, SavedPrototype, read_tensors
 from monai_fss.support.support_set import SupportSet, load_support
 from tests.earlier import assert_logits_of_release_0_3, scene
@@ -166,6 +167,22 @@ def test_version_3_opens_and_works_without_pixel_sums_until_a_support_brings_som
     )
     support.apply()
     assert support.network.prototype.pixel_readout.any()
+
+
+@torch.no_grad()
+def test_version_4_opens_with_its_pixel_sums(toy):
+    """Release 0.4.0 wrote it, from four drawn slices with the spot."""
+    support = load_support(toy(), Path(__file__).with_name("prototype_version_4.fss"))
+    prototype = support.network.prototype
+    assert prototype.pixel_readout.any() and prototype.tuned is None
+    assert dice(support.network(scene()) > 0, scene()[:, :1] < 100) > 0.85
+
+
+def test_the_shipped_decoder_keeps_the_pixel_features_that_saved_prototypes_were_summed_in(network):
+    assert (
+        weights_digest(unnest("pixels", network.decoder.state_dict()))
+        == "6162320f73190737e911c6eeb4494cf8658400e60903a5e9ccc2de4bc2a99f4b"
+    )
 
 
 def test_pixel_sums_are_kept_only_for_the_weights_that_made_them(toy, saved):

@@ -1,30 +1,15 @@
 import nibabel as nib
 import numpy as np
 import pytest
-import torch
-from scipy import ndimage
 
 from monai_fss.inference.inferer import FewShotInferer
-from monai_fss.inference.volume import follow_shape, smooth_across_slices
-from monai_fss.inference.volume_shape import centres, place
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.reading import Scan, read_image
-from monai_fss.networks.sums import SHAPE_GRID
 from monai_fss.support.support import BACKGROUND_SLICES, OBJECT_SLICES, make_support
-from monai_fss.support.support_set import load_support
+from monai_fss.support.support_set import SupportSet, load_support
 from monai_fss.transforms.loading import to_tensor
 from monai_fss.transforms.restore import restore_mask
-from tests.masks import dice
-
-
-def ellipsoid(shape, centre=(0, 0, 0), radii=(0.6, 0.3, 0.45)):
-    axes = np.meshgrid(*(np.linspace(1 / n - 1, 1 - 1 / n, n) for n in shape), indexing="ij")
-    return torch.from_numpy(sum(((x - c) / r) ** 2 for x, c, r in zip(axes, centre, radii, strict=True)) < 1)
-
-
-SHAPE = ellipsoid((SHAPE_GRID,) * 3).float()[None]
-SIZE = (24, 56, 56)
-FLAT = torch.zeros(SIZE, dtype=torch.uint8)
+from tests.masks import dice, ellipsoid
 
 
 def numbered_sample(depth, labelled):
@@ -63,66 +48,13 @@ def test_a_thin_label_in_a_deep_volume_is_not_skipped():
     assert make_support(Scan(mask[..., None], Geometry(mask.shape, is_volume=True)), mask).values == (1, 2)
 
 
-@pytest.mark.parametrize("alike", [True, False])
-def test_smoothing_is_a_convolution_between_alike_slices_and_leaves_unrelated_ones(alike):
-    generator = torch.Generator().manual_seed(0)
-    logits = 4 * torch.rand(6, 2, 56, 56, generator=generator) - 2
-    greys = torch.randint(256, (1 if alike else 6, 56, 56), generator=generator, dtype=torch.uint8).expand(6, -1, -1)
-    kernel = [0.6, 1, 0.6] if alike else [1]
-    total, weight = (ndimage.convolve1d(x.numpy(), kernel, 0, mode="constant") for x in (logits.sigmoid(), logits**0))
-    smooth_across_slices(logits, greys)
-    np.testing.assert_allclose(logits.sigmoid(), total / weight, atol=1e-5)
-
-
-@pytest.mark.parametrize("thickness", [1, 2, 3])
-@pytest.mark.parametrize("sign", [1, -1], ids=["object", "gap"])
-def test_smoothing_keeps_what_is_sure_however_thin(thickness, sign):
-    logits = torch.full((8, 1, 56, 56), -12.0 * sign)
-    logits[3 : 3 + thickness, :, 20:40, 20:40] = 3.5 * sign
-    expected = logits > 0
-    smooth_across_slices(logits, torch.arange(56, dtype=torch.uint8).expand(8, 56, 56))
-    assert torch.equal(logits > 0, expected)
-
-
-@pytest.mark.parametrize("centre", [(0.1, -0.1, 0.05), (0, 0.6, -0.5)])
-def test_a_shape_is_placed_on_a_moved_and_stretched_copy(centre):
-    target = ellipsoid(SIZE, centre, (0.66, 0.3, 0.4))
-    with torch.inference_mode():
-        placed = place(SHAPE.clone(), target.float())
-    assert dice(placed.on_slices(centres(24), 56)[:, 0] > 0.5, target) > 0.9
-
-
-def test_the_shape_bridges_doubtful_slices():
-    target = ellipsoid(SIZE, (0.1, 0.1, 0))
-    logits = torch.where(target, 4.0, -5.0)[:, None]
-    logits[10:15].clamp_(max=-1)
-    assert dice(logits[:, 0] > 0, target) < 0.7
-    follow_shape(logits, FLAT, SHAPE)
-    assert dice(logits[:, 0] > 0, target) > 0.88
-
-
-def test_the_shape_invents_no_object():
-    logits = torch.where(ellipsoid(SIZE), -1.0, -6.0)[:, None]
-    follow_shape(logits, FLAT, SHAPE)
-    assert logits.max() < 0
-
-
-@pytest.mark.parametrize("second_radius", [0.15, 0.35])
-def test_the_shape_does_not_overrule_what_the_network_is_sure_of(second_radius):
-    target = ellipsoid(SIZE, (0, -0.4, 0), (0.5, 0.4, 0.3)) | ellipsoid(SIZE, (0, 0.6, 0.5), (second_radius,) * 3)
-    logits = torch.where(target, 7.0, -7.0)[:, None]
-    follow_shape(logits, FLAT, SHAPE)
-    assert torch.equal(logits[:, 0] > 0, target)
-
-
-def test_both_steps_together_keep_a_sure_lesion_in_one_slice_beside_the_organ():
-    target = ellipsoid(SIZE)
-    target[3, 4:10, 4:10] = True
-    logits = torch.where(target, 6.5, -12.0)[:, None]
-    greys = torch.arange(56, dtype=torch.uint8).expand(SIZE)
-    smooth_across_slices(logits, greys)
-    follow_shape(logits, greys, SHAPE)
-    assert torch.equal(logits[:, 0] > 0, target)
+@pytest.mark.parametrize(("second", "is_one_piece"), [(0.0, True), (0.25, False)])
+def test_the_supports_say_whether_a_label_is_one_piece(toy, tmp_path, second, is_one_piece):
+    mask = ellipsoid((12, 40, 40), (0, -0.4, 0)) | ellipsoid((12, 40, 40), (0, 0.6, 0), (0.6, second + 1e-6, 0.4))
+    support = SupportSet(toy())
+    support.add("a", Scan(np.uint8(200) * mask.numpy()[..., None], Geometry((12, 40, 40), True)), mask.numpy())
+    support.save(tmp_path / "p.fss")
+    assert load_support(toy(), tmp_path / "p.fss").network.prototype.one_piece == [is_one_piece]
 
 
 def test_a_labelled_volume_teaches_another_through_a_saved_prototype(toy, tmp_path):

@@ -20,7 +20,7 @@ from monai_fss.io.folders.channel_files import channel_files, channel_names
 from monai_fss.io.formats import Format, data_files, format_by_content, format_by_name, stem
 from monai_fss.io.guards import naming
 from monai_fss.io.images.pictures import count_pages, open_picture
-from monai_fss.io.own_folders import FINAL, LEDGER_FOLDER, MASKS, PROBABILITIES
+from monai_fss.io.own_folders import FINAL, LEDGER_FOLDER, MASKS, PROBABILITIES, REPORT_FILES
 
 PathLike = str | os.PathLike[str]
 
@@ -214,7 +214,7 @@ def _walk(
         raise InputError(f"{folder}: cannot be searched ({error.strerror})") from error
     barred_here = {path.name for path in barred if path.parent == here}
     if (folder / LEDGER_FOLDER).is_dir():  # What a run wrote here is no input, but the user's own files still are.
-        barred_here |= {MASKS, PROBABILITIES}
+        barred_here |= {MASKS, PROBABILITIES, REPORT_FILES}
     elif not masks and {"images", "masks"} <= {name for name, is_folder, *_ in entries if is_folder} - barred_here:
         passed_over["masks folder beside images"] += 1
         barred_here.add("masks")

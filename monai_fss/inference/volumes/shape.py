@@ -8,6 +8,8 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 from torch.nn import functional as F
 
+from monai_fss.networks.blocks import resize
+
 FIT_GRID = 20
 FIT_STEPS = 20
 STIFFNESS = 0.7  # the cost of stretching or turning the shape, against its cosine with the evidence
@@ -27,9 +29,10 @@ class PlacedShape:
     affine: Tensor
     fit: float
 
-    def on_slices(self, depths: Tensor, size: int) -> Tensor:
-        """Return the (N, L, size, size) shape on the slices at N ``depths``."""
-        return _sample(self.shape, self.affine, _points(depths, size)).transpose(0, 1)
+    def on_slices(self, label: int, depths: Tensor, size: int) -> Tensor:
+        """Return one label's (N, size, size) shape on the slices at N ``depths``."""
+        coarse = _sample(self.shape[label, None], self.affine, _points(depths, 2 * self.shape.shape[-1]))
+        return resize(coarse, [size, size])[0]
 
 
 def centres(count: int) -> Tensor:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from monai_fss.finetuning import finetune as tuning
 from monai_fss.io.ledger import unused_path
 from monai_fss.networks.segnet import FewShotSegNet
-from monai_fss.support import finetune as tuning
 from monai_fss.support.labels import Labels
 from monai_fss.support.prototype_file import check_writable, is_other_file
 from monai_fss.support.support_set import Supports, SupportSet, load_support
@@ -22,7 +22,7 @@ def fit(
     """Save the prototype of ``support`` as ``output``.
 
     Args:
-        finetune: also fine-tune the decoder, and save it if it wins on supports left out.
+        finetune: also train a head on the supports, and save it if it wins on what was left out.
         overwrite: also replace a file that is not a saved prototype. It stays beside ``output``, as a ``.bak`` file.
     """
     output = Path(output).expanduser()

@@ -1,0 +1,1 @@
+"""Training a small head on one support, for `monai-fss fit --finetune`."""

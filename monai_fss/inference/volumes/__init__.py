@@ -1,0 +1,1 @@
+"""Segmenting a volume by supports from other scans."""
