@@ -19,24 +19,26 @@ def with_supports(data: Path, scratch: Path, count: int) -> float:
 
 
 def with_slices(data: Path, scratch: Path, count: int) -> float:
-    """A hippocampus volume is the support for another, enlarged to 256 x 256 x ``count``."""
-    support, query = sorted((data / "hippocampus/images").iterdir())[:2]
-    prototype, volume = scratch / "hippocampus.fss", scratch / f"{count}.nii"
+    """A CT with 13 labels is the support for another, enlarged to 512 x 512 x ``count`` voxels of 16 bits."""
+    support, query = sorted((data / "abdomen_ct/images").iterdir())[:2]
+    prototype, volume = scratch / "ct.fss", scratch / f"{count}.nii"
     if not prototype.exists():
         for part in ("images", "masks"):
             (scratch / part).mkdir()
-            (scratch / part / support.name).symlink_to((data / "hippocampus" / part / support.name).resolve())
+            (scratch / part / support.name).symlink_to((data / "abdomen_ct" / part / support.name).resolve())
         run_command("fit", scratch, "--output", prototype)
-    values, shape = np.asarray(nib.load(query).dataobj).astype(np.int16), (256, 256, count)
+    scan = nib.load(query)
+    values, shape = np.asarray(scan.dataobj).astype(np.int16), (512, 512, count)
     indices = [np.arange(new) * old // new for new, old in zip(shape, values.shape, strict=True)]
-    nib.save(nib.Nifti1Image(values[np.ix_(*indices)], np.eye(4)), volume)
+    affine = scan.affine * [*np.divide(values.shape, shape), 1]
+    nib.save(nib.Nifti1Image(values[np.ix_(*indices)], affine), volume)
     return run_command("segment", volume, "--support", prototype, "--output", scratch / f"out_{count}").peak_gb
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--supports", type=int, nargs="*", default=[20, 200])
-    parser.add_argument("--slices", type=int, nargs="*", default=[200, 2000])
+    parser.add_argument("--slices", type=int, nargs="*", default=[100, 1000])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         places = options.data, Path(folder)

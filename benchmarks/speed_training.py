@@ -1,4 +1,4 @@
-"""What each stage of training and of fine-tuning takes, beside F. Run it on an idle machine."""
+"""What each stage of training takes, beside F. Run it on an idle machine."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,12 +10,10 @@ from ignite.engine import Events
 from monai.bundle import ConfigWorkflow
 
 from benchmarks.common import argument_parser, print_table, yardstick
-from monai_fss.finetuning.finetune import finetune
-from monai_fss.inference.bundle import bundle_root, load_network
-from monai_fss.support.support_set import load_support
+from monai_fss.inference.bundle import bundle_root
 from monai_fss.training import distillation
 
-IMAGES, CLASSES, STEPS, BATCH, SUPPORTS = 64, 16, 40, 16, 12
+IMAGES, CLASSES, STEPS, BATCH = 64, 16, 40, 16
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -55,18 +53,10 @@ def training(data: Path, scratch: Path) -> Iterator[tuple[str, float]]:
     yield "a step of the distilled head, 8 examples", (teach(1 + 5 * STEPS) - asking) / (5 * STEPS)
 
 
-def tuning(data: Path) -> tuple[str, float]:
-    pairs = zip(
-        *(sorted((data / "cxr_lungs" / part).iterdir())[:SUPPORTS] for part in ("images", "masks")), strict=True
-    )
-    support = load_support(load_network(device="cpu"), list(pairs))
-    return f"what `fit --finetune` adds, with {SUPPORTS} supports", seconds(lambda: finetune(support))
-
-
 def main() -> None:
     data, unit = argument_parser(__doc__).parse_args().data, yardstick()
     with TemporaryDirectory() as scratch:
-        rows = [("F", unit), tuning(data), *training(data, Path(scratch))]  # tuning first, which warms the engine
+        rows = [("F", unit), *training(data, Path(scratch))]
     print_table(["what", "ms", "F"], ([what, f"{1e3 * each:,.0f}", f"{each / unit:.1f}"] for what, each in rows))
 
 

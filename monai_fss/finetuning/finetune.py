@@ -20,6 +20,7 @@ MOST_VIEWS = 48
 STEPS = 600  # half before the head is judged, and half after it, on all the supports
 JUDGED_SLICES = 64  # a third of the supports are left out, but no more once they hold this many slices or views
 LEAST_GAIN = 0.003
+LEAST_GAIN_IN_ONE_VOLUME = 0.02  # other slices of the same patient flatter a head
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ def finetune(supports: SupportSet, steps: int = STEPS, progress: Callable[[float
         before, after = np.array(scores)
         # Of three or more, the mean gain must also pass its standard error.
         error = (after - before).std(ddof=1) / count**0.5 if count > 2 else 0
-        if kept := bool((after - before).mean() > max(LEAST_GAIN, error)):
+        least = LEAST_GAIN if len(keys) > 1 else LEAST_GAIN_IN_ONE_VOLUME
+        if kept := bool((after - before).mean() > max(least, error)):
             train(head, Views.joined([views, *viewed(slice(count))]), steps - steps // 2, advance)
             supports.use_tuned(head.state_dict())
     return Tuning(kept, float(before.mean()), float(after.mean()), left_out)

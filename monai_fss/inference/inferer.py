@@ -28,7 +28,7 @@ from monai_fss.transforms.loading import Original
 
 MASKS_AT_ONCE = 128  # the decoder's memory grows with images times labels
 IMAGES_PER_THREAD = 8  # threads wait for each other at the end of a batch
-MOST_LOGITS = 175_000_000  # of a volume at the view's size; past that they are kept at half of it
+MOST_LOGITS = 175_000_000  # of a volume at the view's size; past that they are kept at half of it, in half precision
 DOUBT = 0.9  # with one support in five empty, an outline needs an expected DSC of 0.38
 UNKNOWN_SPACING = (1 / 32, 1.0, 1.0)  # between slices or frames, and the sides of one, where no file says
 TINY = 0.25  # a close view of less than this share of the side gets its logits at four times the view's size
@@ -138,6 +138,7 @@ class FewShotInferer(Inferer):
                 some = some._replace(outline=to_size(some.outline if responses else some.logits, side))
             if start == 0:  # one tensor on the CPU, which the steps across slices then change in place
                 whole = Prediction(*(torch.empty(len(slices), *each.shape[1:]) for each in some))
+                whole = whole._replace(outline=torch.empty_like(whole.outline, dtype=torch.half if is_many else None))
             for total, each in zip(whole, some, strict=True):
                 total[part] = each
         logits = whole.outline

@@ -73,10 +73,11 @@ def _add_responses(slices: Prediction, strength: Tensor) -> np.ndarray:
     """Weigh the decoder's logits with the responses. Return each voxel's likeliest label from 1, or 0 for none."""
     winners = []
     parts = (each.split(SLICES_AT_ONCE) for each in (slices.outline, slices.presence, strength))
-    for logits, presence, response in zip(*parts, strict=True):
-        present = torch.minimum(logits.clamp_(-CERTAIN, CERTAIN), presence.clamp(min=-CERTAIN)[..., None, None])
-        logits.mul_(OUTLINE).add_(present, alpha=PRESENT_OUTLINE)
+    for stored, presence, response in zip(*parts, strict=True):
+        outline = stored.float().clamp(-CERTAIN, CERTAIN)
+        logits = OUTLINE * outline + PRESENT_OUTLINE * outline.minimum(presence.clamp(min=-CERTAIN)[..., None, None])
         logits += stretch(RESPONSE * (response - 0.5) + BIAS, list(logits.shape[2:]))
+        stored.copy_(logits)
         best, label = logits.max(1)
         winners.append(((label + 1) * (best > 0)).byte())
     return torch.cat(winners).numpy()
