@@ -40,7 +40,6 @@ KEPT_EPOCHS = 3  # in which a class is drawn: making one costs as much as severa
 HELD_OUT_BATCHES = 8
 # Mostly upright, since a shadow in ultrasound falls downwards.
 ORIENTATIONS = (0, 4, 0, 4, 1, 0, 4, 6, 0, 4, 0, 4, 2, 0, 4, 7)
-MIRRORS = ((), (2, 3))  # the axes along which teachers also see a picture
 GPU_CLASSES = 32  # drawn at once; a CPU draws one
 
 
@@ -55,10 +54,10 @@ def families(textures: Tensor, lesions: Lesions) -> dict[str, Family]:
         return partial(painter, textures=textures, labels=LABELS)
 
     return {
-        "objects": Family(lambda draw: photograph(*draw_objects(draw, textures, LABELS), draw), "pictures", 0.15, 2.4),
-        "organs": Family(painted(draw_organs), "volumes", 0.19, 2.2),
+        "objects": Family(lambda draw: photograph(*draw_objects(draw, textures, LABELS), draw), "pictures", 0.18, 2.4),
+        "organs": Family(painted(draw_organs), "volumes", 0.15, 2.2),
         "drawn organs": Family(painted(draw_organs), "drawn", 0.05, 1.6),
-        "branches": Family(painted(draw_branches), "tiles", 0.11, 1.4),
+        "branches": Family(painted(draw_branches), "tiles", 0.12, 1.4),
         "cells": Family(painted(draw_cells), "tiles", 0.09, 1.9),
         "echoes": Family(painted(draw_echoes), "pictures", 0.09),
         "cavities": Family(painted(draw_cavities), "pictures", 0.08),
@@ -142,13 +141,6 @@ class GeneratedEpisodes(IterableDataset):
                     )
                 yield replace(pool, weights=pool.weights * share / parts / pool.weights.sum().clamp(min=1))
 
-    def _model_labelled(self, pictures: Tensor) -> Tensor:
-        """Each real picture shows a lesion, however faint, so the teachers are asked only for its outline."""
-        outlines = [
-            teacher.predict(pictures.flip(axes)).outline.flip(axes) for teacher in self.teachers for axes in MIRRORS
-        ]
-        return (torch.stack(outlines).mean(0) > 0).float()
-
     @torch.no_grad()
     def _built_in(self, classes: int, seed: int, device: torch.device) -> EvidencePool:
         """Read lesions and bare skin as the dermoscopy network does, or as prototypes with skin supports do."""
@@ -158,7 +150,7 @@ class GeneratedEpisodes(IterableDataset):
         if self.teachers:
             few = Draws([1] * (len(draw) // 2), INPUT_SIZE, seed + 1, device)
             real = reframe(self.lesions.pictures[few.index(len(self.lesions.pictures))] / 255, few)
-            taught = self._model_labelled(real)
+            taught = (torch.stack([teacher.predict(real).logits for teacher in self.teachers]).mean(0) > 0).float()
             real = add_marks(real, taught, few).clamp(0, 1)
             found = taught.amax((1, 2, 3), keepdim=True)
             images[::2], masks[::2] = images[::2].lerp(real, found), masks[::2].lerp(taught, found)

@@ -23,9 +23,6 @@ def draw_echoes(draw: Draws, textures: Tensor, labels: int) -> tuple[Tensor, Ten
     tissue = layers * draw.uniform(0.15, 0.5) + lobules * draw.uniform(0.1, 0.35) + mottle * draw.uniform(0.1, 0.3)
     tissue = tissue - torch.sigmoid(4 * (lobules + 0.5 * layers - 1.2)) * draw.uniform(0, 1.2)
     tissue = tissue + F.softplus(2 * strands) * draw.uniform(0.08, 0.3)
-    # Healthy fat, ducts and muscle are dark too, but flat, and they run along the layers.
-    bands = sample_at(draw.smooth((12, 4)), xy) + 0.3 * lobules - draw.uniform(0.6, 1.8)
-    tissue = tissue - torch.sigmoid(bands * draw.uniform(3, 9)) * draw.uniform(0.4, 1.8) * draw.chance(0.6)
 
     kind = draw.uniform(0, 1, shared=True)  # dark for most classes; else bright, or known by its bright rim alone
     is_rim, is_bright = (kind > 0.8).float(), (kind < 0.1).float()

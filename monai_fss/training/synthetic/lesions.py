@@ -74,18 +74,11 @@ def _with_second(
 
 
 def _bare_skin(scenes: Tensor, shown: Tensor, source: Tensor, mask: Tensor, draw: Draws) -> tuple[Tensor, Tensor]:
-    """Replace some images by a part of their source's margin that lies well clear of its lesion.
-
-    Half are enlarged. The others are repeated by mirroring, or the decoder would take blur alone for absence.
-    """
-    side = draw.uniform(0.25, 0.5, 2)
-    repeats = (1 / side) ** (draw.chance(0.5) * draw.uniform(0.5, 1))
-    within = 2 / math.pi * torch.asin(torch.sin(math.pi / 2 * draw.xy * repeats))
-    place = draw.normal(2)
-    place = torch.lerp(place / place.abs().amax(1, keepdim=True), place.sign(), draw.chance(0.5))
-    xy = within * side + (0.97 - side) * place
+    """Replace a few images by a corner of their source that lies well clear of its lesion."""
+    side = draw.uniform(0.25, 0.45)
+    xy = draw.xy * side + (0.97 - side) * draw.normal(2).sign()
     is_clear = sample_at(blur(mask, draw.size / 25), xy).amax((2, 3), keepdim=True) < 0.03
-    bare = draw.chance(0.45) * is_clear
+    bare = draw.chance(0.15) * is_clear
     return torch.lerp(scenes, sample_at(source, xy), bare), shown * (1 - bare)
 
 

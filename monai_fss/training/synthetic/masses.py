@@ -9,7 +9,7 @@ from monai_fss.training.synthetic.draws import Draws, length, sample_at, turn
 def draw_mass(draw: Draws, flatness: Tensor | float = 1.0) -> tuple[Tensor, Tensor, Tensor]:
     """Return how deep each pixel lies in the mass, in radii; its place in it, (N, 2, S, S); and the radius."""
     radius = (draw.log_uniform(0.18, 0.5, shared=True) * torch.exp(0.45 * draw.normal())).clamp(0.06, 0.85)
-    absence = 0.04 + draw.uniform(0.05, 0.4, shared=True) * draw.chance(0.5, shared=True)
+    absence = 0.04 + draw.uniform(0.05, 0.4, shared=True) * draw.chance(0.4, shared=True)
     usual = 0.15 * draw.normal(2, shared=True)
     bumps = draw.smooth(6, 2) + draw.smooth(18, 2) * draw.log_uniform(0.05, 0.6)
 
