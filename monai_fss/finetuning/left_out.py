@@ -44,8 +44,9 @@ def score(supports: SupportSet, prototype: Prototype, query: Support) -> float:
         size = (thickness * len(query.drawing.mask) / depth, down, across)
     scan = Scan(query.pixels, Geometry((depth, height, width), is_volume=depth > 1, voxel_size=size))
     image = LoadScand("image")({"image": scan})["image"]
-    logits = FewShotInferer(full_size=False)(image[None].to(prototype.readout.device), network)[0].as_tensor().cpu()
-    numbers = torch.arange(len(logits)) + 1
-    found = restore_mask(clean_up(logits, prototype.single_object.cpu()), scan.geometry.shape, numbers.tolist())
+    logits = FewShotInferer(full_size=False)(image[None].to(prototype.readout.device), network)
+    cleaned = clean_up(logits.as_tensor()[0].cpu(), logits.meta["single_object"][0])
+    numbers = torch.arange(len(cleaned)) + 1
+    found = restore_mask(cleaned, scan.geometry.shape, numbers.tolist())
     truth = torch.stack([masks.labels(planes) for planes in masks.planes], 1)
     return float(compute_dsc((torch.from_numpy(found) == numbers.view(-1, 1, 1, 1))[None], truth[None]).mean())

@@ -20,6 +20,7 @@ from monai_fss.inference.volumes.slices import Responses, predict_slices
 from monai_fss.networks.earlier.decoder import EarlierDecoder
 from monai_fss.networks.encoder import checked_images
 from monai_fss.networks.head import Prediction
+from monai_fss.networks.prototype import Prototype
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.tiles import Tiler
 from monai_fss.networks.views import INPUT_SIZE, to_size
@@ -30,7 +31,6 @@ MASKS_AT_ONCE = 128  # the decoder's memory grows with images times labels
 IMAGES_PER_THREAD = 8  # threads wait for each other at the end of a batch
 MOST_LOGITS = 175_000_000  # of a volume at the view's size; past that they are kept at half of it, in half precision
 DOUBT = 0.9  # with one support in five empty, an outline needs an expected DSC of 0.38
-UNKNOWN_SPACING = (1 / 32, 1.0, 1.0)  # between slices or frames, and the sides of one, where no file says
 TINY = 0.25  # a close view of less than this share of the side gets its logits at four times the view's size
 
 
@@ -64,8 +64,8 @@ class FewShotInferer(Inferer):
         """Map (B, C, H, W) to (B, L, H, W) logits, or (B, C, H, W, D) to (B, L, H, W, D).
 
         The result keeps the metadata of ``inputs``. It adds ``likeness``, (B,), which says how like the supports each
-        input is, and, each (B, L), the decoder's expected DSC as ``quality`` and the prototype's ``single_object``
-        and ``label_values``.
+        input is, and, each (B, L), the decoder's expected DSC as ``quality``, the prototype's ``label_values``, and
+        ``single_object``, which says whether `CleanUpd` should keep one component in each slice.
         """
         images = inputs.as_subclass(Tensor)
         traces = getattr(inputs, "applied_operations", [])
@@ -88,11 +88,12 @@ class FewShotInferer(Inferer):
         if isinstance(inputs, MetaTensor):
             answer.copy_meta_from(inputs)
         scale = to_affine_nd(answer.affine.shape[-1] - 1, scale_affine(images.shape[2:4], logits.shape[2:4]))
+        is_settled = images.ndim == 5 and _is_settled(network.prototype, images.shape[4])
         answer.meta.update(
             affine=torch.from_numpy(answer.affine.cpu().numpy() @ scale),
             likeness=likeness,
             quality=quality.sigmoid(),
-            single_object=network.prototype.single_object.cpu().expand(len(logits), -1),
+            single_object=(network.prototype.single_object.cpu() & (not is_settled)).expand(len(logits), -1),
             # A pigmented lesion has no edge to follow, and a large photograph of one need not be decoded in full.
             follows_edges=torch.full(
                 (len(logits), 1), not (network.prototype.distilled or network.prototype.built_in_share)
@@ -124,33 +125,36 @@ class FewShotInferer(Inferer):
         is_small = max(original.shape[1:] if original else slices.shape[2:]) <= INPUT_SIZE // 2
         is_many = len(slices) * len(prototype.values) * INPUT_SIZE**2 > MOST_LOGITS
         side, step = INPUT_SIZE // (1 + (is_small or is_many)), default_batch_size(network)
-        first_views, responses = predict_slices(network, slices, step), []
-        starts = range(0, len(slices), step)
+        first_views, starts = predict_slices(network, slices, step), range(0, len(slices), step)
+        is_settled = _is_settled(prototype, len(slices))
+        kept: list[Tensor] = []
         for start in tqdm(starts, "Slices", unit="slice", unit_scale=step, disable=None, delay=3, leave=False):
             part = slice(start, start + step)
             if prototype.tile:
-                some = _in_tiles(pixels[start], network)
+                answers = [*_in_tiles(pixels[start], network)]
             else:
-                some, response = next(first_views)
+                some, responses = next(first_views)
                 some = look_again(partial(predict, network), list(pixels[part]), some, looks, INPUT_SIZE)
-                if response is not None and len(slices) > 1:
-                    responses.append(response)
-                some = some._replace(outline=to_size(some.outline if responses else some.logits, side))
-            if start == 0:  # one tensor on the CPU, which the steps across slices then change in place
-                whole = Prediction(*(torch.empty(len(slices), *each.shape[1:]) for each in some))
-                whole = whole._replace(outline=torch.empty_like(whole.outline, dtype=torch.half if is_many else None))
-            for total, each in zip(whole, some, strict=True):
+                outline = to_size(some.outline if is_settled else some.logits, side)
+                answers = [outline.half() if is_many else outline, *some[1:], *(responses or ())]
+            # On the CPU and made at once: small tensors that were kept would pin the freed heap between them.
+            kept = kept or [torch.empty(len(slices), *each.shape[1:], dtype=each.dtype) for each in answers]
+            for total, each in zip(kept, answers, strict=True):
                 total[part] = each
-        logits = whole.outline
-        if responses:
-            thickness, height, width = (original and original.millimetres) or UNKNOWN_SPACING
-            joined = Responses(*(torch.cat(each).cpu() for each in zip(*responses, strict=True)))
-            settle(whole, joined, to_greys(slices, [side, side]), (thickness, height / side, width / side), prototype)
+        logits = (whole := Prediction(*kept[:4])).outline
+        if is_settled:
+            greys, millimetres = to_greys(slices, [side, side]), original.millimetres if original else None
+            settle(whole, Responses(*kept[4:]), greys, millimetres, prototype)
         return _of_parts(
             logits.permute(1, 2, 3, 0).to(volume.device),
             whole,
             torch.stack([(each > 0).sum((1, 2)) for each in logits]),
         )
+
+
+def _is_settled(prototype: Prototype, depth: int) -> bool:
+    """Whether a volume's objects are settled in three dimensions, which then need no clean-up in each slice."""
+    return depth > 1 and not (prototype.tile or prototype.distilled or prototype.unannotated)
 
 
 def _doubted(prediction: Prediction, absent_share: Tensor) -> Prediction:

@@ -53,7 +53,7 @@ class Prototype(nn.Module):
     volume_shape: Tensor  # (L, G, G, G) mean shape in fully labelled support volumes; G is 0 if there were none
 
     # Plain values, so that a branch on one waits for no GPU and is a constant to an exporter. They are saved too.
-    SETTINGS = ("values", "unannotated", "distilled", "built_in_share", "defers", "tile", "close", "one_piece")
+    SETTINGS = ("values", "unannotated", "distilled", "built_in_share", "defers", "tile", "close", "one_piece", "sizes")
     values: list[int]  # each label's value in a mask
     unannotated: bool = False  # whether the spectral step found the object in every support
     distilled: bool = False  # whether the network's distilled head answers in its place
@@ -62,6 +62,7 @@ class Prototype(nn.Module):
     tile: float = 0.0  # these two are its `scale`
     close: float = 1.0
     one_piece: Sequence[bool] = ()  # whether each label was one component in the fully labelled volumes, if any
+    sizes: Sequence[float] = ()  # and its geometric mean volume in them, in cubic millimetres; 0 if that is unknown
     tuned: TunedHead | None  # trained on its supports, to answer beside the decoder
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
@@ -94,6 +95,8 @@ class Prototype(nn.Module):
         if sums.pieces is not None:
             single, shown = sums.pieces.unbind(1)
             prototype.one_piece = ((single >= SINGLE_SHARE * shown) & (shown > 1e-6)).tolist()
+        if sums.sizes is not None:
+            prototype.sizes = [math.exp(total / count) if count > 1e-6 else 0.0 for total, count in sums.sizes.tolist()]
         for name, tensor in _solve(sums).items():
             setattr(prototype, name, tensor)
         for name, tensor in sums.to_tensors().items() if keep_sums else ():
@@ -138,7 +141,7 @@ class Prototype(nn.Module):
     def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:  # type: ignore[override]
         stored = {key.removeprefix(prefix): each for key, each in weights.items() if key.startswith(prefix)}
         if "readout" in stored and stored["readout"].shape[1:] == self.readout.shape[1:]:
-            tuned, self.one_piece = unnest("tuned", stored), ()
+            tuned, self.one_piece, self.sizes = unnest("tuned", stored), (), ()
             self.tuned = TunedHead.from_weights(tuned).to(self.readout.device) if tuned else None
             for each in fields(SupportSums):
                 if each.default is None:  # a sum that the weights may lack

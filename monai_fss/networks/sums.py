@@ -60,6 +60,7 @@ class SupportSums:
     single: Tensor = field(metadata=PER_LABEL)  # (L,) supports where it is one component with no hole
     shapes: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, G, G, G) masks of fully labelled volumes
     pieces: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, 2) of those: one component; showing it
+    sizes: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, 2) of those: log cubic millimetres; having any
     pixels: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, TERMS, TERMS) of `pixel_moments`
     outlines: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, 3) of the same
     scale: Tensor | None = None  # (4,) of `Scale.votes`

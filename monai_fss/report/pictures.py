@@ -18,6 +18,7 @@ from monai_fss.io.images.pictures import JPEG_FORMATS, open_picture
 from monai_fss.io.images.reading import Scan, read_frames, read_image, to_scan
 
 THUMBNAIL_SIDE, COPY_SIDE, LARGEST_SIDE = 224, 1536, 4096
+MOST_VOXELS = 100_000_000  # of a volume's copy
 _BROWSERS_FORMATS = (*JPEG_FORMATS, "PNG", "BMP", "WEBP")
 
 
@@ -55,10 +56,14 @@ def source_backdrop(source: Source, scan: Scan, side: int = COPY_SIDE, small: np
     return Backdrop(scan.pixels, side, is_reduced and browser_shows(source, scan.geometry), small)
 
 
-def read_sharp(source: Source, side: int = COPY_SIDE) -> Scan:
-    """Read an image for a copy of at most ``side`` pixels. A large JPEG is decoded at a fraction of its size."""
+def read_sharp(source: Source, side: int = COPY_SIDE, shape: Sequence[int] = (1, 1, 1)) -> Scan:
+    """Read an image for a copy of at most ``side`` pixels. A large JPEG is decoded at a fraction of its size.
+
+    Args:
+        shape: (D, H, W) if it is known, so that a very long volume's slices can be shrunk as they are read.
+    """
     if source.is_volume or source.channel_files:
-        return read_image(source)
+        return read_image(source, math.isqrt(MOST_VOXELS // shape[0]) if math.prod(shape) > MOST_VOXELS else None)
     with naming(source):
         return to_scan(read_frames(source, side // 6), None)  # which keeps a third of `side` along the shorter edge
 

@@ -269,7 +269,8 @@ class ResultFolder:
         if self._support.with_built_in and status == "ok" and browser_shows(source, geometry):
             backdrop = Backdrop(small, side=0, is_linked=True)
         else:
-            backdrop = source_backdrop(source, read_sharp(source, self._copy_side), self._copy_side, small)
+            scan = read_sharp(source, self._copy_side, geometry.shape)
+            backdrop = source_backdrop(source, scan, self._copy_side, small)
         save_overlay(self.ledger.output, source.name, backdrop, [slices], self._labels, geometry)
 
 

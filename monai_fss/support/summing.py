@@ -1,5 +1,6 @@
 """From one support to its sums."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +33,14 @@ def sum_support(network: FewShotSegNet, support: Support, picked: Values) -> Sup
         return sums
     masks = np.stack([support.whole == value for value in values])
     pieces = torch.tensor([(_is_one_piece(mask), bool(mask.any())) for mask in masks], dtype=torch.float64)
-    return replace(sums, shapes=F.avg_pool3d(torch.from_numpy(masks).float(), 2), pieces=pieces)
+    sums = replace(sums, shapes=F.avg_pool3d(torch.from_numpy(masks).float(), 2), pieces=pieces)
+    if support.drawing is None or not (spacing := support.drawing.geometry.spacing):
+        return sums
+    voxels = [np.count_nonzero(support.drawing.mask[support.drawing.boxes[value]] == value) for value in support.values]
+    sizes = {
+        value: (math.log(count * math.prod(spacing)), 1) for value, count in zip(support.values, voxels, strict=True)
+    }
+    return replace(sums, sizes=torch.tensor([sizes.get(value, (0, 0)) for value in values], dtype=torch.float64))
 
 
 def _is_one_piece(mask: np.ndarray) -> bool:

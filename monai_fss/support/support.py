@@ -87,7 +87,7 @@ class Support:
         digest = hashlib.sha256(repr((self.pixels.shape, self.boxes, self.values, self.channels)).encode())
         for array in (self.pixels, self.masks, self.whole, self.drawing.mask if self.drawing else None):
             digest.update(b"none" if array is None else np.ascontiguousarray(array).data)
-        digest.update(self.image.encode())
+        digest.update(f"{self.image} {self.drawing and self.drawing.geometry.spacing}".encode())
         return digest.hexdigest()
 
     @cached_property

@@ -18,17 +18,19 @@ ORGAN = ellipsoid(SIZE, (0.4, -0.3, 0), (0.4, 0.3, 0.4))
 OTHER = ellipsoid(SIZE, (-0.55, 0.4, 0), (0.4, 0.4, 0.5))
 
 
-def settled(outline, responding, *, presence=6.0, cosines=0.8, greys=0, one_piece=True, shape=None, thickness=3.0):
+def settled(
+    outline, responding, *, presence=6.0, cosines=0.8, greys=0, one_piece=True, shape=None, thickness=3.0, size=0
+):
     """The mask of one label, from its (D, s, s) outline and the share of its supports' response that each voxel has."""
     prototype, depth = Prototype((1,) * 4), len(outline)
-    prototype.context[:, 3], prototype.one_piece = 1, [one_piece]
+    prototype.context[:, 3], prototype.one_piece, prototype.sizes = 1, [one_piece], [size]
     if shape is not None:
         prototype.volume_shape = shape
     cells = F.pixel_unshuffle(2 * F.adaptive_avg_pool2d(responding[:, None].float(), 32) - 1, 2)[:, None]
     each = torch.ones(depth)
     slices = Prediction(outline[:, None].clone(), (presence * each)[:, None], each[:, None], each)
     greys = (greys * torch.ones_like(outline)).byte()
-    settle(slices, Responses(cells, cosines * each), greys, (thickness, 1, 1), prototype)
+    settle(slices, Responses(cells, cosines * each), greys, (thickness, 64, 64), prototype)
     return slices.outline[:, 0] > 0
 
 
@@ -82,8 +84,17 @@ def test_an_absent_organ_is_not_invented(outline, response, presence):
 
 
 def test_the_volumes_own_grey_levels_draw_a_vague_outline():
-    target, vague = ellipsoid(SIZE, radii=(0.6, 0.46, 0.46)), ellipsoid(SIZE, radii=(0.6, 0.55, 0.55))
-    outline = torch.where(ellipsoid(SIZE, radii=(0.6, 0.33, 0.33)), 7.0, torch.where(vague, -0.5, -7.0))
-    responding = (outline > 0) + 0.5 * (outline == -0.5)
+    target, moved = (ellipsoid(SIZE, (0, 0, shift), (0.6, 0.4, 0.4)) for shift in (0, 0.12))
+    outline = torch.where(target == moved, sure(target), sure(moved) / 7)
+    responding = (target.float() + moved) / 2
     plain, with_edge = (dice(settled(outline, responding, greys=each), target) for each in (0, 200 * target))
-    assert with_edge > max(plain + 0.05, 0.95)
+    assert 1 - with_edge < (1 - plain) / 2
+
+
+def test_the_supports_size_moves_a_vague_outline_but_not_a_sure_one():
+    target = ellipsoid(SIZE)
+    vague, size = 4 * F.avg_pool2d(target.float(), 9, 1, 4) - 2, 3.0 * int(target.sum())
+    small, unknown, large = (settled(vague, vague / 4 + 0.5, size=each).sum() for each in (size / 4, 0, size * 4))
+    assert 1.1 * small < unknown < large / 1.1
+    for each in (size / 100, size * 100):
+        assert dice(settled(sure(target), target, size=each), target) > 0.99

@@ -71,6 +71,7 @@ def test_a_labelled_volume_teaches_another_through_a_saved_prototype(toy, tmp_pa
     support.save(tmp_path / "p.fss")
     network = load_support(toy(), tmp_path / "p.fss").network
     assert float(network.prototype.volume_shape.mean()) == pytest.approx(labelled.mean(), rel=0.05)
+    assert network.prototype.sizes == pytest.approx([3 * labelled.sum()])
     scan = read_image(tmp_path / "b.nii.gz", 224)
     logits = FewShotInferer(full_size=False)(to_tensor(scan)[None], network)
     assert logits.shape == (1, 1, 224, 224, 14) and logits.meta["likeness"].shape == (1,)

@@ -3,6 +3,7 @@
 Logits are (D, L, s, s) and are changed in place, so memory stays small.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,7 +24,7 @@ from monai_fss.transforms.restore import CERTAIN
 SLICES_AT_ONCE = 16
 # Logits for each unit of evidence. The first three find an object, and the others settle its doubtful voxels.
 OUTLINE, PRESENT_OUTLINE, RESPONSE, BIAS = 0.3, 0.5, 4.0, -0.1
-GREY, NEARNESS, SHAPE, SECOND_BIAS = 1.5, 2.0, 8.0, 0.8
+GREY, NEARNESS, SHAPE, SECOND_BIAS = 1.5, 2.0, 8.0, 1.4
 MOST_CHANGE = 6.0  # that those others make, so that what is sure stays, even if it lies in one slice
 LEAST_PEAK = 0.6  # of the supports' own response: a fainter one is not scaled up in full
 LEAST_SURE = 0.15  # presence times expected DSC times response, under which a label is absent from the volume
@@ -32,17 +33,19 @@ AS_STRONG = 0.85  # of the main component's mean logit, from which another stays
 SURE = 4.0  # or from this logit, however much surer the main one is
 GOOD_FIT = (0.7, 0.9)  # the cosines between which the shape goes from counting for nothing to counting in full
 BLUR, FAR = 0.4, 0.02  # an object's nearness is its mask blurred by that share of its thickness; under FAR is outside
+SIZE, MOST_BY_SIZE = 4.0, 2.0  # logits for an object that is e times smaller than the supports', and their limit
 GREY_WIDTH = 8  # levels
+UNKNOWN_THICKNESS = 1 / 32  # of a slice or a frame, in its sides, where no file says
 
 
 def settle(
-    slices: Prediction, responses: Responses, greys: Tensor, spacing: Sequence[float], prototype: Prototype
+    slices: Prediction, responses: Responses, greys: Tensor, millimetres: Sequence[float] | None, prototype: Prototype
 ) -> None:
     """Replace the outlines of a volume's ``slices`` by logits that agree in three dimensions.
 
     Args:
         greys: (D, s, s) uint8, as `to_greys` gives them.
-        spacing: millimetres between the logits, along D and the two sides.
+        millimetres: between slices, and along the two sides of one, where they are known.
     """
     logits, fits = slices.outline, prototype.fit.cpu().clamp(min=0.05)
     strength = (F.pixel_shuffle(responses.cells.flatten(1, 2), CELLS) + 1) / 2 / fits.view(-1, 1, 1)
@@ -58,8 +61,13 @@ def settle(
         if sureness[label] >= LEAST_SURE:
             winners[_strongest(own, logits[:, label].numpy(), weights)] = label + 1
     shape = _placed(prototype.volume_shape.cpu(), winners)
+    spacing = np.divide(millimetres or (UNKNOWN_THICKNESS, 1, 1), (1, *logits.shape[2:]))
     for label, own in enumerate(logits.unbind(1)):
-        _refine(own.numpy(), winners == label + 1, greys.numpy(), np.array(spacing), shape, label)
+        mask, bias = winners == label + 1, SECOND_BIAS
+        if millimetres and prototype.sizes and prototype.sizes[label] and mask.any():
+            shortfall = math.log(prototype.sizes[label] / (np.count_nonzero(mask) * spacing.prod()))
+            bias += min(max(SIZE * shortfall, -MOST_BY_SIZE), MOST_BY_SIZE)
+        _refine(own.numpy(), mask, greys.numpy(), spacing, shape, label, bias)
 
 
 def to_greys(slices: Tensor, size: list[int]) -> Tensor:
@@ -109,13 +117,14 @@ def _refine(
     spacing: np.ndarray,
     shape: PlacedShape | None,
     label: int,
+    bias: float,
 ) -> None:
     """Settle one label's (D, s, s) logits round its ``mask``, by this volume's own grey levels and by its shape."""
     if not mask.any():
         np.copysign(logits, -1, out=logits)
         return
     box, nearness = _nearness(mask, spacing)
-    change = SECOND_BIAS + NEARNESS * (nearness - 0.5) + GREY * _grey_odds(greys[box], mask[box], nearness)
+    change = bias + NEARNESS * (nearness - 0.5) + GREY * _grey_odds(greys[box], mask[box], nearness)
     if shape is not None:
         depths, trust = centres(len(logits))[box[0]], np.interp(shape.fit, GOOD_FIT, (0, 1))
         change += SHAPE * trust * (shape.on_slices(label, depths, logits.shape[-1])[:, *box[1:]].numpy() - 0.5)

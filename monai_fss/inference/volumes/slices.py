@@ -32,7 +32,7 @@ def predict_slices(network: FewShotSegNet, slices: Tensor, step: int) -> Iterato
 
     def encoded(part: Tensor) -> tuple[list[Tensor], Tensor, Responses]:
         tokens = hypercolumns(levels := network.encode(views := to_view(part)))
-        cells = prototype(tokens)[:, :, : CELLS**2].unflatten(3, token_grid(levels)).contiguous()
+        cells = prototype(tokens)[:, :, : CELLS**2].unflatten(3, token_grid(levels))
         return levels, views, Responses(cells, mean_embedding(tokens, len(prototype.centre)) @ prototype.centre)
 
     before, waiting = None, map(encoded, parts)
