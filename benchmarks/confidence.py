@@ -11,30 +11,34 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import curve_fit
-from scipy.stats import spearmanr
 
 from benchmarks.common import add_checkpoint, argument_parser, print_table
 from benchmarks.few_shot_runner import dsc
 from monai_fss import Segmenter
-from monai_fss.inference.confidence import agreements, expected_dsc
+from monai_fss.inference.confidence import expected_dsc
 from monai_fss.inference.pipeline import Item
 from monai_fss.inference.result import Result
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import Source, find_images
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.scoring.confidence import check_confidences
-from monai_fss.transforms.loading import to_pixels
 
 DERMOSCOPY = {"PH²": "ph2/PH2Dataset", "ISIC 2017 validation": "isic2017/validation"}
 OTHER_KINDS = {"chest X-rays": "cxr_lungs", "polyps": "kvasir_polyps", "photographs": "duts_classes/classes"}
-# Each set's folder, its number of supports and of queries.
+# Each set's folder, its number of supports and of queries, and its labels.
 FEW_SHOT = {
-    "lungs": ("cxr_lungs", 5, 40),
-    "polyps": ("kvasir_polyps", 5, 40),
-    "ultrasound": ("busi_ultrasound", 5, 40),
-    "blood cells, two labels": ("wbc", 5, 40),
-    "hippocampus volumes, two labels": ("hippocampus", 1, 10),
+    "lungs": ("cxr_lungs", 5, 40, None),
+    "polyps": ("kvasir_polyps", 5, 40, None),
+    "ultrasound": ("busi_ultrasound", 5, 40, None),
+    "fetal head": ("fetal_head", 1, 40, None),
+    "blood cells, two labels": ("wbc", 5, 40, None),
+    "retinal vessels": ("retina_vessels", 2, 5, None),
+    "hippocampus, two labels": ("hippocampus", 1, 10, None),
+    "cardiac MR, three labels": ("heart_mr", 3, 7, None),
+    "abdominal MR, four labels": ("abdomen_mr", 3, 5, None),
+    "abdominal CT, four labels": ("abdomen_ct", 2, 3, "1,2,3,6"),
 }
+POOR, GOOD = 0.6, 0.85
 CALIBRATION_IMAGES, MOST_PHOTOGRAPHS = 500, 150
 
 Pairs = Sequence[tuple[Source, Source]]
@@ -56,24 +60,38 @@ def true_dsc(segmenter: Segmenter, result: Result, mask: Source) -> float:
     return dsc(result.slices, read_mask(mask, result.geometry), segmenter.support.labels)
 
 
-def foretelling(title: str, segmenter: Segmenter, pairs: Pairs) -> list[object]:
-    results = [result for _, result in segment(segmenter, [image for image, _ in pairs])]
-    scores = np.array([true_dsc(segmenter, result, mask) for result, (_, mask) in zip(results, pairs, strict=True)])
-    confidence = np.array([result.confidence for result in results])
-    review = np.array([result.status == "review" for result in results])
+def outcomes(segmenter: Segmenter, pairs: Pairs) -> np.ndarray:
+    """(N, 3): each result's DSC, its confidence, and whether it is marked for review."""
+    results = (result for _, result in segment(segmenter, [image for image, _ in pairs]))
+    return np.array(
+        [
+            (true_dsc(segmenter, result, mask), result.confidence, result.status == "review")
+            for result, (_, mask) in zip(results, pairs, strict=True)
+        ]
+    )
+
+
+def row(title: str, found: np.ndarray, expected: object = "") -> list[object]:
+    scores, confidence, review = found.T
     check = check_confidences(confidence, scores)
-    by_status = [scores[part].mean() if part.any() else "" for part in (~review, review)]
-    figures = [scores.mean(), confidence.mean(), check["spearman"], check["mean_absolute_error"]]
-    return [title, len(pairs), *figures, f"{review.mean():.0%}", *by_status]
+    caught, passed = review[scores < POOR], 1 - review[scores > GOOD]
+    shares = [f"{int(each.sum())} of {len(each)}" if len(each) else "" for each in (caught, passed)]
+    means = scores.mean(), expected, confidence.mean()
+    return [title, len(scores), *means, check["spearman"], check["mean_absolute_error"], *shares]
 
 
 def foretellings(data: Path, built_in: Segmenter, **keys: Any) -> Iterator[list[object]]:
+    pooled = []
     for title, folder in DERMOSCOPY.items():
-        yield foretelling(f"{title}, built-in prototype", built_in, shuffled_pairs(data / folder))
-    for title, (folder, shots, queries) in FEW_SHOT.items():
+        pooled.append(outcomes(built_in, shuffled_pairs(data / folder)))
+        yield row(f"{title}, built-in prototype", pooled[-1])
+    for title, (folder, shots, queries, labels) in FEW_SHOT.items():
         pairs = shuffled_pairs(data / folder)
-        support = [(image.files[0], mask.files[0]) for image, mask in pairs[:shots]]
-        yield foretelling(f"{title}, k = {shots}", Segmenter(support, **keys), pairs[shots:][:queries])
+        segmenter = Segmenter([(image.files[0], mask.files[0]) for image, mask in pairs[:shots]], labels, **keys)
+        pooled.append(outcomes(segmenter, pairs[shots:][:queries]))
+        check = segmenter.support.check
+        yield row(f"{title}, k = {shots}", pooled[-1], float(np.mean([*check.expected.values()])) if check else "")
+    yield row("all", np.concatenate(pooled))
 
 
 def refusals(data: Path, built_in: Segmenter) -> Iterator[list[object]]:
@@ -86,17 +104,14 @@ def refusals(data: Path, built_in: Segmenter) -> Iterator[list[object]]:
 
 
 def calibrate(segmenter: Segmenter, pairs: Pairs) -> None:
-    """The agreements count equally: weights fitted to one data set's masks rank another's worse."""
-    cues, scores = [], []
-    for (item, result), (_, mask) in zip(segment(segmenter, [image for image, _ in pairs]), pairs, strict=True):
-        for cue, peak in zip(*agreements(result.logits, to_pixels(item["image"]), result.slices, [1]), strict=True):
-            cues.append((cue.mean(), peak))
-            scores.append(true_dsc(segmenter, result, mask))
-    means, peaks = np.transpose(cues)
-    (slope, intercept), _ = curve_fit(lambda x, slope, shift: expected_dsc(x, peaks, slope, shift), means, scores)
-    print(f"INTERCEPT, SLOPE = {intercept:.2f}, {slope:.2f}")
-    expected = expected_dsc(means, peaks, slope, intercept)
-    print(f"Spearman on these {len(scores)} images: {spearmanr(expected, scores).statistic:.3f}")
+    rows = [
+        (item["quality"][0], float(result.logits.max()), true_dsc(segmenter, result, mask))
+        for (item, result), (_, mask) in zip(segment(segmenter, [image for image, _ in pairs]), pairs, strict=True)
+        if result.mask.any()
+    ]
+    quality, peaks, scores = np.transpose(rows)
+    (slope, offset), _ = curve_fit(lambda x, slope, offset: expected_dsc(x, peaks, slope, offset), quality, scores)
+    print(f"SLOPE, BUILT_IN_OFFSET = {slope:.2f}, {offset:.2f}")
 
 
 def main() -> None:
@@ -107,7 +122,17 @@ def main() -> None:
     built_in = Segmenter(preset=options.preset, checkpoint=options.checkpoint)
     if options.calibrate:
         return calibrate(built_in, shuffled_pairs(options.data / "isic2017/train")[:CALIBRATION_IMAGES])
-    columns = ["set", "images", "DSC", "confidence", "Spearman", "mean error", "review", "DSC if ok", "DSC if review"]
+    columns = [
+        "set",
+        "images",
+        "DSC",
+        "expected",
+        "confidence",
+        "Spearman",
+        "mean error",
+        "poor, to review",
+        "good, ok",
+    ]
     print_table(columns, foretellings(options.data, built_in, preset=options.preset, checkpoint=options.checkpoint))
     print_table(["with the built-in prototype", "images", "review", "unlike"], refusals(options.data, built_in))
 

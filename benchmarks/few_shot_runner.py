@@ -130,6 +130,7 @@ class Runner:
         self.options = options
         keys = {key: value for key, value in vars(options).items() if key in ("preset", "device", "checkpoint")}
         self.pipeline = Pipeline.from_bundle(**keys)
+        self.pipeline.support.checker = None
         self._sums: dict[tuple, SupportSums] = {}
         self.network = self.pipeline.network
         self._shipped = self.network.prototype, self.network.decoder

@@ -1,7 +1,7 @@
 """Training a head on a user's own masks, kept only if it wins on what was left out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ import torch
 from tqdm import tqdm
 
 from monai_fss.finetuning.learning import Views, new_head, train
-from monai_fss.finetuning.left_out import score, split_slices
+from monai_fss.inference.left_out import pose
 from monai_fss.io.sampling import middles
 from monai_fss.support.support import Support
 from monai_fss.support.support_set import SupportSet
@@ -19,6 +19,7 @@ VIEWS = 384  # of all the supports together, and at most `MOST_VIEWS` of one sli
 MOST_VIEWS = 48
 STEPS = 600  # half before the head is judged, and half after it, on all the supports
 JUDGED_SLICES = 64  # a third of the supports are left out, but no more once they hold this many slices or views
+BLOCKS = 6  # of a lone volume's slices, since a slice beside one that was learnt from would be too easy
 LEAST_GAIN = 0.003
 LEAST_GAIN_IN_ONE_VOLUME = 0.02  # other slices of the same patient flatter a head
 
@@ -95,7 +96,7 @@ def finetune(supports: SupportSet, steps: int = STEPS, progress: Callable[[float
         train(head, views, steps // 2, advance)
         prototype, scores = supports.solve(sums), []
         for prototype.tuned in (None, head):
-            scores.append([score(supports, prototype, load()) for load in loaders[:count]])
+            scores.append([pose(supports, prototype, load()).dsc for load in loaders[:count]])
         before, after = np.array(scores)
         # Of three or more, the mean gain must also pass its standard error.
         error = (after - before).std(ddof=1) / count**0.5 if count > 2 else 0
@@ -104,3 +105,16 @@ def finetune(supports: SupportSet, steps: int = STEPS, progress: Callable[[float
             train(head, Views.joined([views, *viewed(slice(count))]), steps - steps // 2, advance)
             supports.use_tuned(head.state_dict())
     return Tuning(kept, float(before.mean()), float(after.mean()), left_out)
+
+
+def split_slices(support: Support) -> tuple[Support, Support]:
+    """Return a third of a volume's slices, and the others. Each has some of at least two that are labelled."""
+    assert support.masks is not None
+    is_left_out, is_marked = np.zeros(len(support.masks), bool), support.masks.any((1, 2))
+    for kind in map(np.flatnonzero, (is_marked, ~is_marked)):
+        is_left_out[kind] = np.arange(len(kind)) // max(len(kind) // BLOCKS, 1) % 3 == 1
+    left_out, rest = (
+        replace(support, pixels=support.pixels[part], masks=support.masks[part], whole=None)
+        for part in (is_left_out, ~is_left_out)
+    )
+    return left_out, rest

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from monai_fss.finetuning import finetune as tuning
+from monai_fss.inference.left_out import check_supports
 from monai_fss.io.ledger import unused_path
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.support.labels import Labels
@@ -28,7 +29,9 @@ def fit(
     output = Path(output).expanduser()
     check_writable(output, overwrite)
     supports = load_support(network, support, labels)
-    notes = [str(tuning.finetune(supports))] if finetune else []
+    supports.checker = check_supports
+    notes = [check.note(supports.labels), *check.warnings] if (check := supports.check) else []
+    notes += [str(tuning.finetune(supports))] if finetune else []
     if is_other_file(output):
         backup = output.rename(unused_path(lambda stamp: Path(f"{output}.{stamp}.bak")))
         notes.append(f"Your own {output.name}: moved to {backup}")

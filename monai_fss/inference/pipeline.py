@@ -20,6 +20,7 @@ from monai_fss.inference.bundle import build, open_bundle
 from monai_fss.inference.completed import completed_result
 from monai_fss.inference.confidence import assess
 from monai_fss.inference.drawings import Drawings, GivenDrawing
+from monai_fss.inference.left_out import calibration_of, check_supports
 from monai_fss.inference.result import Result
 from monai_fss.io.channels import check_channels
 from monai_fss.networks.segnet import FewShotSegNet
@@ -27,7 +28,6 @@ from monai_fss.networks.weights import weights_digest
 from monai_fss.support.labels import Labels
 from monai_fss.support.support_set import SupportSet
 from monai_fss.transforms.dictionary import finer_pixels, geometry_of
-from monai_fss.transforms.loading import to_pixels
 
 Item = dict[str, Any]
 
@@ -46,6 +46,9 @@ class Pipeline:
     support: SupportSet
     drawn: Path | None = None
     labels: Labels = None
+
+    def __post_init__(self) -> None:
+        self.support.checker = check_supports
 
     @classmethod
     def from_bundle(cls, **keys: Any) -> Self:
@@ -88,6 +91,7 @@ class Pipeline:
                 item["completed"] = self.drawings.complete(drawn)
             if not drawn or item["completed"].undrawn:
                 asked.append(item)
+        calibration = calibration_of(self.support, self.support.check if asked else None)
         pictures = [item for item in asked if item["image"].ndim == 3 and not self.network.prototype.tile]
         others = [[item] for item in asked if item["image"].ndim == 4 or self.network.prototype.tile]
         for batch in filter(None, [pictures, *others]):
@@ -100,7 +104,7 @@ class Pipeline:
                 name: logits.meta[name].tolist() for name in ("likeness", "quality", "single_object", "follows_edges")
             }
             for index, (item, pred) in enumerate(zip(batch, _on_cpu(logits), strict=True)):
-                item.update({name: each[index] for name, each in noted.items()}, pred=pred)
+                item.update({name: each[index] for name, each in noted.items()}, pred=pred, calibration=calibration)
         return predicted
 
     def finish(self, item: Item) -> Result:
@@ -115,10 +119,9 @@ class Pipeline:
         with unwrapped_errors():
             noted = {name: item[name] for name in ("single_object", "follows_edges")}
             restored = self.postprocessing({**item, "pred": MetaTensor(logits, meta=noted)})
-        voxels, values = np.asarray(restored["pred"])[0], list(self.support.labels)
-        assessment = assess(logits, item["likeness"], to_pixels(item["image"]), geometry.from_source(voxels), values)
+        assessment = assess(logits, item["quality"], item["likeness"], item["calibration"])
         return Result(
-            voxels=voxels,
+            voxels=np.asarray(restored["pred"])[0],
             confidence=assessment.confidence,
             message=assessment.reason or "",
             unlike=assessment.unlike,

@@ -57,6 +57,7 @@ class Learner:
         picked = picked or (load_support(copy.deepcopy(network), support).labels if support else {OBJECT: ""})
         self.support = SupportSet(network, picked)  # `load_support` would refuse labels that nothing shows yet
         self.pipeline = Pipeline.from_bundle(network=network, support_set=self.support, preset=preset)
+        self.support.checker = None  # it would run again after every submitted label
         self._built_in = network.prototype
         self.support.read(support)
         if support and not self.support.has_object:

@@ -9,6 +9,7 @@ from typing import Any
 
 from monai_fss.errors import InputError
 from monai_fss.inference.bundle import build, bundle_root, open_bundle
+from monai_fss.inference.left_out import check_supports
 from monai_fss.support.labels import Labels
 from monai_fss.support.support_set import Supports, SupportSet
 
@@ -35,6 +36,7 @@ def export_bundle(folder: str | Path, support: Supports = None, labels: Labels =
         if supports is not None:
             config["support_dir"] = f"$Path(@bundle_root, {PROTOTYPE!r}) if @support is None else @support"
     if supports is not None:
+        supports.checker = check_supports
         supports.save(folder / PROTOTYPE)
         _describe_labels(folder / "configs/metadata.json", supports)
     return folder

@@ -56,7 +56,14 @@ class Summary:
         """What the run read, and what it left out."""
         passed_over = ", ".join(f"{kind} ({count})" for kind, count in self.passed_over.items())
         drawn = [f"Drawings: {self.drawn} of the {len(self.rows)} inputs have one."] * bool(self.drawn)
-        return [*self.support.notes, *drawn, *([f"Passed over: {passed_over}."] if passed_over else []), *self.decided]
+        expected = [check.note(self.support.labels)] if (check := self.support.check) else []
+        return [
+            *self.support.notes,
+            *expected,
+            *drawn,
+            *([f"Passed over: {passed_over}."] if passed_over else []),
+            *self.decided,
+        ]
 
     @property
     def warnings(self) -> list[str]:
@@ -65,7 +72,8 @@ class Summary:
         advice = support_advice(unlike, len(self.rows) - self.counts["failed"], self.support.with_built_in)
         others = f"Left in {MASKS}/ by earlier runs, and not in the table: {self.others}." if self.others else None
         segs = f"{UNASKED_SEG}: {self.unasked_segs}." if self.unasked_segs else None
-        return [line for line in (advice, others, segs, *backup_notes(self.backups)) if line]
+        disagreeing = check.warnings if (check := self.support.check) else []
+        return [line for line in (*disagreeing, advice, others, segs, *backup_notes(self.backups)) if line]
 
     def show(self) -> None:
         """Print the summary, once however many processes there are."""

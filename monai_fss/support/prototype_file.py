@@ -20,6 +20,7 @@ from monai_fss.io.channels import Channels, shared_channels
 from monai_fss.io.formats import format_by_content
 from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.weights import nest, unnest
+from monai_fss.support.check import SupportCheck
 
 PROTOTYPE = "monai-fss prototype"
 VERSION = 5
@@ -43,6 +44,8 @@ class SavedPrototype:
         pixel_weights: a digest of the weights that made its pixel-level sums. Files before version 4 have neither.
         channels: those of its supports. Files before version 4 were made from grey or colour images.
         tuned: the weights of a `TunedHead`, or nothing. Files before version 5 have none.
+        check: how well its supports segmented each other, if that was found out. Likewise.
+        lacking: the labels that some of them did not show. Likewise.
         digest: of the file that it was read from.
     """
 
@@ -56,6 +59,8 @@ class SavedPrototype:
     pixel_weights: str = ""
     channels: Channels = ()
     tuned: dict[str, Tensor] = field(default_factory=dict)
+    check: SupportCheck | None = None
+    lacking: tuple[int, ...] = ()
     digest: str = ""
 
     @property
@@ -72,6 +77,8 @@ class SavedPrototype:
             built_in_weight=self.built_in_weight + other.built_in_weight,
             defers=self.defers or other.defers,
             channels=shared_channels([self.channels, other.channels]) or (),
+            check=None,
+            lacking=self.lacking + other.lacking,
             digest=self.digest + other.digest,
         )
 
@@ -81,7 +88,8 @@ class SavedPrototype:
         tensors = {"values": sums.pop("values"), "shapes": sums.pop("shapes", torch.zeros(len(self.names), 1, 1, 1))}
         tensors |= nest("sums", sums) | nest("decoder", self.decoder) | nest("tuned", self.tuned)
         keys = ("names", "backbone", "unannotated", "built_in_weight", "defers", "pixel_weights", "channels")
-        write_tensors(path, PROTOTYPE, tensors, {key: getattr(self, key) for key in keys})
+        header = {key: getattr(self, key) for key in (*keys, "lacking")}
+        write_tensors(path, PROTOTYPE, tensors, header | {"check": self.check and self.check.to_json()})
 
     @classmethod
     def read(cls, path: Path) -> SavedPrototype:
@@ -95,7 +103,9 @@ class SavedPrototype:
             kinds = {"unannotated": bool, "built_in_weight": float, "defers": bool, "pixel_weights": str}
             later_keys = {key: kind(header.get(key, kind())) for key, kind in kinds.items()}
             later_keys["channels"] = tuple(map(str, header.get("channels", ())))
+            later_keys["lacking"] = tuple(map(int, header.get("lacking", ())))
             later_keys["tuned"] = unnest("tuned", tensors)
+            later_keys["check"] = SupportCheck.from_json(header["check"]) if header.get("check") else None
             decoder = unnest("decoder", tensors)
             return cls(sums, names, header["backbone"], decoder, **later_keys, digest=file_digest(path))
         except (KeyError, RuntimeError, TypeError, ValueError) as error:

@@ -29,6 +29,7 @@ from monai_fss.networks.sums import SupportSums
 from monai_fss.networks.support_views import Masks
 from monai_fss.networks.tuned import TunedHead
 from monai_fss.networks.weights import nest, unnest, weights_digest
+from monai_fss.support.check import MOST_CHECKED, SupportCheck
 from monai_fss.support.dermoscopy import BuiltIn
 from monai_fss.support.files import Listed, Loader, list_folder, list_pairs
 from monai_fss.support.instances import merge_instances
@@ -64,6 +65,7 @@ class SupportSet:
         channels: those of the supports, which a query must have too; None with no support.
         selection: which supports are in the prototype.
         notes: lines for the user on what was read.
+        checker: works out `check`. The pipeline sets it, since that takes an inferer.
         fingerprint: changes whenever the supports would change a result.
 
     Example:
@@ -80,6 +82,9 @@ class SupportSet:
         self._saved: SavedPrototype | None = None
         self._decoder: dict[str, Tensor] = {}
         self._tuned: dict[str, Tensor] = {}
+        self.checker: Callable[[SupportSet], SupportCheck | None] | None = None
+        self._checked: tuple[str, SupportCheck | None] = "", None  # with the fingerprint that it holds for
+        self._own_sums: dict[str, dict[str, Tensor]] = {}  # packed, of the supports that may be checked, by digest
         self._entries: dict[str, _Entry] = {}
         self._totals: dict[str, SupportSums] | None = {}  # by `Record.group`; None when they must be summed afresh
         self._describe()
@@ -115,6 +120,26 @@ class SupportSet:
         return len(selection.missing) < len(selection.values)
 
     @property
+    def check(self) -> SupportCheck | None:
+        """How well the supports segment each other, as of the last `apply`; or a saved prototype's, if it is alone."""
+        if self._saved is not None and not self._entries:
+            return self._saved.check
+        if self.checker is not None and self._checked[0] != self.fingerprint:
+            self._checked = self.fingerprint, None
+            if self._select().kept == self.selection.kept:
+                with suppress(InputError, OSError):  # the supports' files may have gone since they were learnt
+                    self._checked = self.fingerprint, self.checker(self)
+        return self._checked[1]
+
+    @property
+    def lacking(self) -> set[int]:
+        """The labels that some support's mask or boxes do not show."""
+        values, lacking = set(self.labels), set(self._saved.lacking if self._saved else ())
+        if self.selection.one_object:  # whose masks may have any value
+            return values if lacking or any(not record.values for record in self.selection.kept.values()) else set()
+        return lacking.union(*(values - set(record.values) for record in self.selection.kept.values()))
+
+    @property
     def examples(self) -> list[Example]:
         """The first supports, with the masks used for them."""
         return [
@@ -143,6 +168,8 @@ class SupportSet:
             self.remove(key)
         if (totals := self._totals) is not None:
             totals[record.group] = totals[record.group] + sums if record.group in totals else sums
+        if record.origin == "mask" and sum(digest < record.digest for digest in self._own_sums) < MOST_CHECKED:
+            self._own_sums = dict(sorted((self._own_sums | {record.digest: sums.to_tensors()}).items())[:MOST_CHECKED])
         shown = [entry.record.origin == "doubtful" for entry in self._entries.values() if entry.example]
         has_room = shown.count(record.origin == "doubtful") < MOST_EXAMPLES
         self._entries[key] = _Entry(record, load, Example.of(key, support) if has_room else None)
@@ -225,7 +252,9 @@ class SupportSet:
 
     def share_of(self, support: Support) -> SupportSums:
         """Return the part of `sums` that a support with a mask makes."""
-        return self._relabelled(self._sum(support)) * self.selection.blend.support_weight(is_spectral=False)
+        packed = self._own_sums.get(support.digest)
+        sums = self._sum(support) if packed is None else SupportSums.from_tensors(packed)
+        return self._relabelled(sums) * self.selection.blend.support_weight(is_spectral=False)
 
     def labelled(self, support: Support) -> tuple[Tensor, Masks]:
         """Return a support's (N, C, H, W) slices at their own size, and its masks of `labels`."""
@@ -249,7 +278,7 @@ class SupportSet:
             raise InputError("the fine-tuned decoder does not fit this network") from error
         before, self.network.decoder = self._pixel_weights(), decoder.eval()
         if self._entries and self._pixel_weights() not in ("", before):
-            self._totals = None
+            self._totals, self._own_sums = None, {}
         self._decoder = {name: tensor.cpu().clone() for name, tensor in weights.items()}
         self._describe()
 
@@ -280,7 +309,8 @@ class SupportSet:
         names, backbone, blend = list(self.labels.values()), self.network.encoder.backbone, self.selection.blend
         origins = self.selection.unannotated, blend.weight, blend.defers
         saved = SavedPrototype(self.sums(), names, backbone, self._decoder, *origins, self._pixel_weights())
-        replace(saved, channels=self.channels or (), tuned=self._tuned).write(Path(path))
+        saved = replace(saved, channels=self.channels or (), tuned=self._tuned)
+        replace(saved, check=self.check, lacking=tuple(sorted(self.lacking))).write(Path(path))
 
     def save_state(self, path: str | os.PathLike[str]) -> None:
         """Save the running sums and the supports' names, so that `load_state` need not encode them again."""

@@ -1,71 +1,62 @@
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy.special import expit, logit
 
 from monai_fss import Segmenter
-from monai_fss.inference.confidence import assess, support_advice
-
-DEPTH = 25 - np.hypot(*(np.indices((112, 112)) - 56.0))  # pixels inside a disk's outline
+from monai_fss.inference.confidence import Calibration, assess, fit_offset, support_advice
 
 
-def judged(logits, likeness=1.0, depth=DEPTH):
-    """Assess (L, s, s[, D]) logits on an image of a dark disk, with the mask that they give."""
-    slices = np.moveaxis(logits.reshape(*logits.shape[:3], -1), -1, 0)
-    mask = np.where(slices.max(axis=1) > 0, 1 + slices.argmax(axis=1), 0).astype(np.uint8)
-    noise = np.random.default_rng(0).integers(20, size=(112, 112, 3))
-    pixels = np.broadcast_to(
-        (np.where(depth > 0, 60, 190)[..., None] + noise).astype(np.uint8), (len(mask), 112, 112, 3)
-    )
-    return assess(logits, likeness, pixels, mask.repeat(3, axis=2), range(1, len(logits) + 1))
+def judged(peaks, quality=0.97, likeness=1.0, **calibration):
+    logits = np.stack([np.float32([[-9, peak], [-9, -9]]) for peak in np.atleast_1d(peaks)])
+    return assess(logits, np.broadcast_to(quality, len(logits)), likeness, Calibration(**calibration))
 
 
-def logits_of(depth, slope=2.0):
-    return (slope * depth).clip(-5, 5).astype(np.float32)[None]
+def test_a_sure_outline_that_the_decoder_trusts_is_ok():
+    assessment = judged(8)
+    assert assessment.confidence > 0.9 and (assessment.reason, assessment.unlike) == (None, False)
 
 
-def test_a_crisp_outline_on_an_edge_is_trusted():
-    assessment = judged(logits_of(DEPTH))
-    assert assessment.confidence > 0.9
-    assert (assessment.reason, assessment.unlike) == (None, False)
+@pytest.mark.parametrize("doubt", [{"quality": 0.6}, {"peaks": 1.0}, {"offset": -2}])
+def test_a_poor_outline_a_doubtful_object_or_a_hard_task_is_reviewed(doubt):
+    assessment = judged(**{"peaks": 8} | doubt)
+    assert assessment.confidence < 0.75 and assessment.reason == "the outline is uncertain"
 
 
-def test_confidence_falls_as_the_outline_blurs_or_leaves_the_edge():
-    blurred = [judged(logits_of(DEPTH, slope)).confidence for slope in (2, 0.2, 0.01)]
-    moved = [judged(logits_of(ndimage.shift(DEPTH, (0, by), mode="nearest"))).confidence for by in (0, 4, 12)]
-    for confidences in (blurred, moved):
-        assert confidences[0] > confidences[1] > confidences[2]
-
-
-def test_a_faint_outline_round_nothing_is_reviewed():
-    assert judged(logits_of(DEPTH, 0.02), depth=np.zeros_like(DEPTH)).reason == "the outline is uncertain"
-
-
-def test_an_empty_mask_is_reviewed():
-    assessment = judged(logits_of(DEPTH - 99))
-    assert (assessment.confidence, assessment.reason) == (0, "no object was found")
-
-
-def test_a_mask_of_everything_is_reviewed():
-    assert judged(logits_of(DEPTH + 99)).reason == "the outline is uncertain"
+def test_an_empty_mask_is_reviewed_unless_some_supports_are_empty():
+    assert (judged(-3).confidence, judged(-3).reason) == (0, "no object was found")
+    barely, surely = (judged(peak, 0.1, lacking=[True]) for peak in (-0.1, -5))
+    assert barely.reason is surely.reason is None and 0.8 < barely.confidence < surely.confidence
 
 
 def test_an_unlike_image_is_reviewed_however_crisp_its_outline():
-    assessment = judged(logits_of(DEPTH), likeness=0.0)
+    assessment = judged(8, likeness=0.0)
     assert (assessment.reason, assessment.unlike) == ("the image is unlike the support", True)
     assert assessment.confidence <= 0.5
 
 
-def test_labels_are_averaged_and_absent_ones_left_out():
-    crisp, absent = logits_of(DEPTH), logits_of(DEPTH - 99)
-    faint = logits_of(8 - np.hypot(*(np.indices((112, 112)) - 12.0)), 0.02)
-    both = judged(np.concatenate([crisp, faint, absent])).confidence
-    assert both == pytest.approx((judged(crisp).confidence + judged(faint).confidence) / 2)
+def test_a_missing_label_counts_only_if_every_support_shows_it():
+    mean = (judged(8).confidence + judged(8, 0.9).confidence) / 2
+    allowed, missed = (judged([8, 8, -3], [0.97, 0.9, 0.1], lacking=[False, False, each]) for each in (True, False))
+    assert allowed.confidence == pytest.approx(mean) and allowed.reason is None
+    assert missed.confidence == pytest.approx(2 / 3 * mean) and "every support shows" in missed.reason
 
 
-def test_a_volume_is_judged_on_the_slices_that_hold_its_object():
-    volume = np.full((1, 112, 112, 200), -5, np.float32)
-    volume[..., 101:103] = logits_of(DEPTH, 0.3)[..., None]
-    assert judged(volume).confidence == pytest.approx(judged(logits_of(DEPTH, 0.3)).confidence, abs=1e-3)
+def test_labels_that_are_named_but_not_yet_taught_change_nothing():
+    assert judged(8, lacking=[False, True]) == judged(8)
+
+
+@pytest.mark.parametrize("true", [-1.0, 0.0, 0.7])
+def test_many_supports_give_the_true_offset_and_few_only_a_part_of_it(true):
+    confidences = np.random.default_rng(0).uniform(0.5, 0.95, 2000)
+    pairs = list(zip(confidences, expit(logit(confidences) + true), strict=True))
+    assert fit_offset(pairs) == pytest.approx(true, abs=0.01)
+    assert abs(fit_offset(pairs[:3])) <= abs(true) / 2 + 1e-9 and fit_offset([]) == 0
+
+
+def test_supports_with_no_annotation_pass_nothing_as_ok(shared_data):
+    images = sorted((shared_data / "wbc/images").iterdir())
+    result = Segmenter([(image, None) for image in images[:2]])(images[0])
+    assert result.status == "review" and "no support has a mask" in result.message and result.confidence <= 0.5
 
 
 def test_a_support_is_advised_only_where_many_images_are_unlike():
@@ -83,15 +74,3 @@ def test_x_rays_are_reviewed_and_the_summary_asks_for_a_support(shared_data, tmp
         assert summary.counts == {"review": 4}
         assert "A support is needed" in str(summary)
         assert "A support is needed" in (tmp_path / "out/report.html").read_text("utf-8")
-
-
-def test_labels_that_are_named_but_not_yet_taught_change_nothing():
-    logits, pixels = logits_of(DEPTH), np.where(DEPTH > 0, 60, 190).astype(np.uint8)[None, ..., None]
-    mask = (logits > 0).astype(np.uint8)
-    assert assess(logits, 1.0, pixels, mask, [1, 2]) == assess(logits, 1.0, pixels, mask, [1])
-
-
-def test_a_crisp_outline_is_reviewed_where_the_object_may_be_absent():
-    sure = logits_of(DEPTH)
-    doubtful = judged(np.minimum(sure, 1.5))  # as the logit of presence caps them
-    assert judged(sure).reason is None and doubtful.reason == "the outline is uncertain"

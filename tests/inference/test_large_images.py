@@ -11,7 +11,6 @@ from torch.nn import functional as F
 
 from monai_fss import InputError
 from monai_fss.data import read_image
-from monai_fss.inference import confidence
 from monai_fss.networks import tiles
 from monai_fss.transforms.restore import clean_up, restore_mask, restore_probabilities
 from tests.masks import dice
@@ -90,19 +89,3 @@ def test_a_huge_stack_keeps_each_page_and_a_cut_off_picture_is_refused(tmp_path,
 def test_a_picture_of_floats_is_scaled_without_a_copy_in_doubles(tmp_path):
     Image.fromarray(np.tile(field((100, 100)), (50, 50))).save(tmp_path / "a.tif")
     assert peak_bytes(lambda: read_image(tmp_path / "a.tif", 224)) < 5000**2 * 8
-
-
-def test_a_mosaic_has_the_confidence_of_its_part_at_a_fixed_cost():
-    logits, pixels = field((1, 500, 500)), np.zeros((1, 224, 224, 3), np.uint8)
-    part = confidence.agreements(logits, pixels, (logits > 0).view(np.uint8), [1])[0]
-    mosaic = np.tile(logits.astype(np.float16), (1, 14, 14))
-    mask, cues = (mosaic > 0).view(np.uint8), []
-    assert peak_bytes(lambda: cues.append(confidence.agreements(mosaic, pixels, mask, [1])[0])) < mask.nbytes
-    assert cues[0] == pytest.approx(part[:, [0, 1, 3]], abs=0.1)
-
-
-def test_a_speck_in_a_large_image_is_judged():
-    logits = np.full((1, 3000, 2000), -8, np.float32)
-    logits[0, 2801:2806, 11:16] = 12
-    mask = (logits > 0).view(np.uint8)
-    assert confidence.assess(logits, 1.0, np.zeros((1, 224, 224, 3), np.uint8), mask, [1]).confidence > 0.9

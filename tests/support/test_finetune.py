@@ -9,7 +9,7 @@ from monai_fss import Segmenter
 from monai_fss.errors import InputError
 from monai_fss.finetuning import finetune as tuning
 from monai_fss.finetuning import learning
-from monai_fss.finetuning.left_out import split_slices
+from monai_fss.finetuning.finetune import split_slices
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.reading import Scan
 from monai_fss.networks.tuned import SURE, TunedHead
