@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 REVIEW_BELOW = 0.8
 UNLIKE_BELOW = 0.5
 # From the logit of the decoder's expected DSC to that of the true one. `benchmarks.confidence --calibrate` fits these.
-SLOPE, BUILT_IN_OFFSET = 0.79, -0.42
+SLOPE, BUILT_IN_OFFSET = 0.77, -0.36
 STIFFNESS = 1.0  # of the offset against the supports: at a DSC of 0.85, eight of them move it half of the way
 ABSENT = 1.5  # the logit that a label is absent, when it was only just not found and some supports lack it
 UNANNOTATED = 0.5  # of its confidence is left to a result whose supports were cut by the spectral step

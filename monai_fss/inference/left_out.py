@@ -58,7 +58,8 @@ def check_supports(supports: SupportSet) -> SupportCheck | None:
         return None
     if supports.network.prototype.tile or any(supports.selection.kept[key].image for key in keys):
         keys = keys[:MOST_LARGE]
-    sums, outcomes = supports.sums(), {}
+    sums = supports.sums()
+    outcomes: dict[str, Outcome] = {}
     for fold in tqdm(range(min(len(keys), FOLDS)), "Checking the supports", disable=None, delay=3, leave=False):
         own, rest = {key: supports.load(key) for key in keys[fold::FOLDS]}, sums
         for key, each in own.items():
