@@ -31,6 +31,8 @@ MASKS_AT_ONCE = 128  # the decoder's memory grows with images times labels
 IMAGES_PER_THREAD = 8  # threads wait for each other at the end of a batch
 MOST_LOGITS = 175_000_000  # of a volume at the view's size; past that they are kept at half of it, in half precision
 DOUBT = 0.9  # with one support in five empty, an outline needs an expected DSC of 0.38
+SETTLED = 0.5  # logits of expected DSC that a volume gains over its slices alone
+FAINTNESS, MOST_GAIN = 0.75, 2.0  # the power of its close view's zoom by which an organ's response is amplified
 TINY = 0.25  # a close view of less than this share of the side gets its logits at four times the view's size
 
 
@@ -125,8 +127,11 @@ class FewShotInferer(Inferer):
         is_small = max(original.shape[1:] if original else slices.shape[2:]) <= INPUT_SIZE // 2
         is_many = len(slices) * len(prototype.values) * INPUT_SIZE**2 > MOST_LOGITS
         side, step = INPUT_SIZE // (1 + (is_small or is_many)), default_batch_size(network)
-        first_views, starts = predict_slices(network, slices, step), range(0, len(slices), step)
         is_settled = _is_settled(prototype, len(slices))
+        if is_settled and prototype.scale.looks_closer and prototype.volume_shape.numel():
+            # Among all the tokens of a volume a small organ has few, so another person's responds too faintly to see.
+            network = network.with_prototype(prototype.amplified(min(prototype.close**-FAINTNESS, MOST_GAIN)))
+        first_views, starts = predict_slices(network, slices, step), range(0, len(slices), step)
         kept: list[Tensor] = []
         for start in tqdm(starts, "Slices", unit="slice", unit_scale=step, disable=None, delay=3, leave=False):
             part = slice(start, start + step)
@@ -145,6 +150,7 @@ class FewShotInferer(Inferer):
         if is_settled:
             greys, millimetres = to_greys(slices, [side, side]), original.millimetres if original else None
             settle(whole, Responses(*kept[4:]), greys, millimetres, prototype)
+            whole.quality.add_(SETTLED)
         return _of_parts(
             logits.permute(1, 2, 3, 0).to(volume.device),
             whole,

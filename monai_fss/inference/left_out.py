@@ -1,6 +1,5 @@
 """Segmenting supports by a prototype that was solved without them. Sums subtract, so nothing is learnt again."""
 
-import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -90,8 +89,6 @@ def check_supports(supports: SupportSet) -> SupportCheck | None:
 
 def pose(supports: SupportSet, prototype: Prototype, query: Support) -> Outcome:
     """Segment a support as a user's image is, by another ``prototype``, and compare that with its mask."""
-    network = copy.copy(supports.network)  # the network itself may be in use
-    network._modules = network._modules | {"prototype": prototype}
     query = _thinned(query)
     images, masks = supports.labelled(query)
     depth, _, height, width = images.shape
@@ -100,7 +97,9 @@ def pose(supports: SupportSet, prototype: Prototype, query: Support) -> Outcome:
         size = (spacing[0] * len(query.drawing.mask) / depth, *spacing[1:])
     scan = Scan(query.pixels, Geometry((depth, height, width), is_volume=depth > 1, voxel_size=size))
     image = LoadScand("image")({"image": scan})["image"]
-    answer = FewShotInferer(full_size=False)(image[None].to(prototype.readout.device), network)
+    answer = FewShotInferer(full_size=False)(
+        image[None].to(prototype.readout.device), supports.network.with_prototype(prototype)
+    )
     logits, numbers = answer.as_tensor()[0].cpu(), list(range(1, answer.shape[1] + 1))
     found = restore_mask(clean_up(logits, answer.meta["single_object"][0]), scan.geometry.shape, numbers)
     truth = torch.stack([masks.labels(planes) for planes in masks.planes], 1)

@@ -1,5 +1,6 @@
 """The hierarchical prototype: linear read-outs of a query's tokens, solved from its supports' sums."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import fields
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 
 from monai_fss.networks.label_values import default_values
 from monai_fss.networks.pixels import BASIS, PIXEL_CONTEXT, solve_pixels
-from monai_fss.networks.readouts import CONTEXT, LEVELS, READOUTS, solve_readouts
+from monai_fss.networks.readouts import CONTEXT, LEVELS, READOUTS, RIDGES, solve_readouts
 from monai_fss.networks.scale import Scale
 from monai_fss.networks.sums import CELLS, SupportSums, cosines
 from monai_fss.networks.tuned import TunedHead
@@ -53,7 +54,18 @@ class Prototype(nn.Module):
     volume_shape: Tensor  # (L, G, G, G) mean shape in fully labelled support volumes; G is 0 if there were none
 
     # Plain values, so that a branch on one waits for no GPU and is a constant to an exporter. They are saved too.
-    SETTINGS = ("values", "unannotated", "distilled", "built_in_share", "defers", "tile", "close", "one_piece", "sizes")
+    SETTINGS = (
+        "values",
+        "unannotated",
+        "distilled",
+        "built_in_share",
+        "defers",
+        "tile",
+        "close",
+        "one_piece",
+        "sizes",
+        "sides",
+    )
     values: list[int]  # each label's value in a mask
     unannotated: bool = False  # whether the spectral step found the object in every support
     distilled: bool = False  # whether the network's distilled head answers in its place
@@ -63,6 +75,7 @@ class Prototype(nn.Module):
     close: float = 1.0
     one_piece: Sequence[bool] = ()  # whether each label was one component in the fully labelled volumes, if any
     sizes: Sequence[float] = ()  # and its geometric mean volume in them, in cubic millimetres; 0 if that is unknown
+    sides: Sequence[int] = ()  # -1 or 1 if it lay left or right of the slices' middle in the volumes, and else 0
     tuned: TunedHead | None  # trained on its supports, to answer beside the decoder
 
     def __init__(self, channels: Sequence[int] = (384,) * LEVELS, labels: int = 1) -> None:
@@ -97,6 +110,9 @@ class Prototype(nn.Module):
             prototype.one_piece = ((single >= SINGLE_SHARE * shown) & (shown > 1e-6)).tolist()
         if sums.sizes is not None:
             prototype.sizes = [math.exp(total / count) if count > 1e-6 else 0.0 for total, count in sums.sizes.tolist()]
+        if sums.sides is not None:
+            total, shown = sums.sides.unbind(1)
+            prototype.sides = (total.sign() * (total.abs() > SINGLE_SHARE * shown + 1e-6)).long().tolist()
         for name, tensor in _solve(sums).items():
             setattr(prototype, name, tensor)
         for name, tensor in sums.to_tensors().items() if keep_sums else ():
@@ -125,6 +141,15 @@ class Prototype(nn.Module):
         stored = {name.removeprefix("sum_"): each for name, each in self.named_buffers() if name.startswith("sum_")}
         return SupportSums.from_tensors({**stored, "values": torch.tensor(self.values)})
 
+    def amplified(self, gain: float) -> Prototype:
+        """Return a copy whose regressions rise ``gain`` times as far above the background's -1."""
+        other = copy.copy(self)
+        readout, offset = self.readout.clone(), self.offset.clone()
+        readout[:, :RIDGES] *= gain
+        offset[:, :RIDGES] = gain * (offset[:, :RIDGES] + 1) - 1
+        other._buffers = self._buffers | {"readout": readout, "offset": offset}
+        return other
+
     def head_inputs(self) -> dict[str, Tensor]:
         """Return, by attribute, all that `head` computes with: the inputs of a graph that serves any prototype."""
         buffers = {
@@ -141,7 +166,8 @@ class Prototype(nn.Module):
     def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:  # type: ignore[override]
         stored = {key.removeprefix(prefix): each for key, each in weights.items() if key.startswith(prefix)}
         if "readout" in stored and stored["readout"].shape[1:] == self.readout.shape[1:]:
-            tuned, self.one_piece, self.sizes = unnest("tuned", stored), (), ()
+            tuned = unnest("tuned", stored)
+            self.one_piece = self.sizes = self.sides = ()
             self.tuned = TunedHead.from_weights(tuned).to(self.readout.device) if tuned else None
             for each in fields(SupportSums):
                 if each.default is None:  # a sum that the weights may lack

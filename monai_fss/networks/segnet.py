@@ -1,10 +1,12 @@
 """The whole network."""
 
+import copy
 import functools
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -89,6 +91,12 @@ class FewShotSegNet(nn.Module):
     def decode(self, levels: Sequence[Tensor], views: Tensor, prototype: Prototype, **hints: Tensor) -> Prediction:
         """Predict from what `encode` gave for ``views``, by any prototype, and with any hints that `head` takes."""
         return head(levels, views, prototype, self.decoder, self.distilled_head(prototype), **hints)
+
+    def with_prototype(self, prototype: Prototype) -> Self:
+        """Return a network that shares all else with this one, which may be in use meanwhile."""
+        other = copy.copy(self)
+        other._modules = self._modules | {"prototype": prototype}
+        return other
 
     def distilled_head(self, prototype: Prototype) -> DistilledHead | None:
         """The distilled head, if ``prototype`` asks for it."""

@@ -61,6 +61,7 @@ class SupportSums:
     shapes: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, G, G, G) masks of fully labelled volumes
     pieces: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, 2) of those: one component; showing it
     sizes: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, 2) of those: log cubic millimetres; having any
+    sides: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, 2) of any volumes: its side, +-1; showing it
     pixels: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, TERMS, TERMS) of `pixel_moments`
     outlines: Tensor | None = field(default=None, metadata=PER_LABEL)  # (L, 3) of the same
     scale: Tensor | None = None  # (4,) of `Scale.votes`

@@ -29,6 +29,9 @@ def sum_support(network: FewShotSegNet, support: Support, picked: Values) -> Sup
     sums = replace(
         network.summarise(*support.tensors(size=None), support.origin != "doubtful", in_masks), values=values
     )
+    if support.drawing is not None and support.masks is not None:
+        sides = [_side(support.masks == value) for value in values]
+        sums = replace(sums, sides=torch.tensor(sides, dtype=torch.float64))
     if support.whole is None:
         return sums
     masks = np.stack([support.whole == value for value in values])
@@ -47,3 +50,9 @@ def _is_one_piece(mask: np.ndarray) -> bool:
     """Specks aside, and with the gaps that a coarse copy makes in a thin organ closed."""
     components, main = label_components(ndimage.maximum_filter(mask, 2))
     return bool(mask.any() and (components[mask] == main).mean() >= 0.95)
+
+
+def _side(mask: np.ndarray) -> tuple[int, bool]:
+    """-1 or 1 if nearly all of an (N, H, W) mask is left or right of the middle, else 0; and whether there is any."""
+    left, right = (np.count_nonzero(half) for half in np.array_split(mask, 2, axis=2))
+    return int(right > 20 * left) - int(left > 20 * right), bool(left + right)

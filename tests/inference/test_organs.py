@@ -19,11 +19,22 @@ OTHER = ellipsoid(SIZE, (-0.55, 0.4, 0), (0.4, 0.4, 0.5))
 
 
 def settled(
-    outline, responding, *, presence=6.0, cosines=0.8, greys=0, one_piece=True, shape=None, thickness=3.0, size=0
+    outline,
+    responding,
+    *,
+    presence=6.0,
+    cosines=0.8,
+    greys=0,
+    one_piece=True,
+    shape=None,
+    thickness=3.0,
+    size=0,
+    side=0,
 ):
     """The mask of one label, from its (D, s, s) outline and the share of its supports' response that each voxel has."""
     prototype, depth = Prototype((1,) * 4), len(outline)
     prototype.context[:, 3], prototype.one_piece, prototype.sizes = 1, [one_piece], [size]
+    prototype.sides = [side]
     if shape is not None:
         prototype.volume_shape = shape
     cells = F.pixel_unshuffle(2 * F.adaptive_avg_pool2d(responding[:, None].float(), 32) - 1, 2)[:, None]
@@ -98,3 +109,11 @@ def test_the_supports_size_moves_a_vague_outline_but_not_a_sure_one():
     assert 1.1 * small < unknown < large / 1.1
     for each in (size / 100, size * 100):
         assert dice(settled(sure(target), target, size=each), target) > 0.99
+
+
+@pytest.mark.parametrize("side", [-1, 0, 1])
+def test_of_twin_organs_only_that_on_the_supports_side_stays_but_a_lone_one_stays_anywhere(side):
+    left, right = (ellipsoid(SIZE, (0, 0, at), (0.6, 0.3, radius)) for at, radius in ((-0.5, 0.3), (0.5, 0.22)))
+    expected = {-1: left, 0: left | right, 1: right}[side]
+    assert dice(settled(sure(left | right), left | right, side=side), expected) > 0.95
+    assert dice(settled(sure(left), left, side=side), left) > 0.95

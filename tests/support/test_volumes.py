@@ -57,6 +57,16 @@ def test_the_supports_say_whether_a_label_is_one_piece(toy, tmp_path, second, is
     assert load_support(toy(), tmp_path / "p.fss").network.prototype.one_piece == [is_one_piece]
 
 
+@pytest.mark.parametrize(("places", "side"), [([-0.5], -1), ([0.5, 0.6], 1), ([0.1], 0), ([-0.5, 0.5], 0)])
+def test_the_supports_say_on_which_side_a_label_lies(toy, places, side):
+    support = SupportSet(toy())
+    for at in places:
+        mask = ellipsoid((3, 40, 40), (0, 0, at), (0.6, 0.3, 0.3)).numpy()
+        support.add(str(at), Scan(np.uint8(200) * mask[..., None], Geometry(mask.shape, True)), mask)
+    support.apply()
+    assert support.network.prototype.sides == [side]
+
+
 def test_a_labelled_volume_teaches_another_through_a_saved_prototype(toy, tmp_path):
     def write(name, centre):
         inside = ellipsoid((48, 48, 14), centre, (0.5, 0.6, 0.6)).numpy()

@@ -31,6 +31,7 @@ LEAST_SURE = 0.15  # presence times expected DSC times response, under which a l
 LIKENESS = 25.0  # a slice's evidence counts e times less for each 1 / LIKENESS that its cosine is under the best
 AS_STRONG = 0.85  # of the main component's mean logit, from which another stays too: there may be a second lesion
 SURE = 4.0  # or from this logit, however much surer the main one is
+TWIN = 0.25  # of the most evidence, from which a component on the supports' side rules out those on the other
 GOOD_FIT = (0.7, 0.9)  # the cosines between which the shape goes from counting for nothing to counting in full
 BLUR, FAR = 0.4, 0.02  # an object's nearness is its mask blurred by that share of its thickness; under FAR is outside
 SIZE, MOST_BY_SIZE = 4.0, 2.0  # logits for an object that is e times smaller than the supports', and their limit
@@ -55,11 +56,12 @@ def settle(
     strength = (strength / (0.9 * peaks.amax(0)).clamp(min=LEAST_PEAK).view(-1, 1, 1)).clamp(0, 1.2)
     winners = _add_responses(slices, strength)
     weights = torch.exp(LIKENESS * (responses.cosines - responses.cosines.max())).numpy()
+    sides = prototype.sides or [0] * len(fits)
     for label in np.flatnonzero(prototype.one_piece or prototype.single_object.tolist()).tolist():
         own = winners == label + 1
         winners[own] = 0
         if sureness[label] >= LEAST_SURE:
-            winners[_strongest(own, logits[:, label].numpy(), weights)] = label + 1
+            winners[_strongest(own, logits[:, label].numpy(), weights, sides[label])] = label + 1
     shape = _placed(prototype.volume_shape.cpu(), winners)
     spacing = np.divide(millimetres or (UNKNOWN_THICKNESS, 1, 1), (1, *logits.shape[2:]))
     for label, own in enumerate(logits.unbind(1)):
@@ -91,14 +93,22 @@ def _add_responses(slices: Prediction, strength: Tensor) -> np.ndarray:
     return torch.cat(winners).numpy()
 
 
-def _strongest(mask: np.ndarray, logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The component with the most evidence, and any as strong. Anatomy that the supports never showed counts little."""
+def _strongest(mask: np.ndarray, logits: np.ndarray, weights: np.ndarray, side: int) -> np.ndarray:
+    """The component with the most evidence, and any as strong. Anatomy that the supports never showed counts little.
+
+    Args:
+        weights: of each slice.
+        side: as in `Prototype.sides`. Of twin organs, only that one is meant.
+    """
     components, count = ndimage.label(mask)
     if count < 2:
         return mask
-    numbers = components[mask] - 1
-    evidence = np.bincount(numbers, logits[mask] * np.repeat(weights, mask.sum((1, 2))))
-    means = evidence / np.bincount(numbers)
+    (depths, _, columns), numbers = mask.nonzero(), components[mask] - 1
+    evidence, sizes = np.bincount(numbers, logits[mask] * weights[depths]), np.bincount(numbers)
+    is_across = side * (np.bincount(numbers, columns) / sizes - mask.shape[2] / 2) < 0
+    if evidence[~is_across].max(initial=0) > TWIN * evidence.max():
+        evidence[is_across] = 0
+    means = evidence / sizes
     return np.r_[False, means >= min(SURE, AS_STRONG * means[evidence.argmax()])][components]
 
 
