@@ -52,11 +52,11 @@ def finetune(supports: SupportSet, steps: int = STEPS, progress: Callable[[float
     keys = [key for key, record in supports.selection.kept.items() if record.origin == "mask" and key in supports]
     if not keys:
         return Tuning(kept=False)
-    first, sums = supports.load(keys[0]), supports.sums()
+    first, sums = supports.given(keys[0]), supports.sums()
     slices, most = len(first.pixels), MOST_SUPPORTS if len(first.pixels) == 1 else MOST_VOLUMES
     # Each is read when it is needed, since a hundred large photographs would not fit in memory.
     loaders: list[Callable[[], Support]] = [
-        partial(supports.load, keys[index]) for index in middles(len(keys), min(len(keys), most))
+        partial(supports.given, keys[index]) for index in middles(len(keys), min(len(keys), most))
     ]
     if len(loaders) > 1:
         cost = slices * (JUDGED_SLICES // 4 if supports.network.prototype.tile else 2)
@@ -114,7 +114,7 @@ def split_slices(support: Support) -> tuple[Support, Support]:
     for kind in map(np.flatnonzero, (is_marked, ~is_marked)):
         is_left_out[kind] = np.arange(len(kind)) // max(len(kind) // BLOCKS, 1) % 3 == 1
     left_out, rest = (
-        replace(support, pixels=support.pixels[part], masks=support.masks[part], whole=None)
+        replace(support, pixels=support.pixels[part], masks=support.masks[part], whole=None, drawing=None)
         for part in (is_left_out, ~is_left_out)
     )
     return left_out, rest

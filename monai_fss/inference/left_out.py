@@ -60,7 +60,7 @@ def check_supports(supports: SupportSet) -> SupportCheck | None:
     sums = supports.sums()
     outcomes: dict[str, Outcome] = {}
     for fold in tqdm(range(min(len(keys), FOLDS)), "Checking the supports", disable=None, delay=3, leave=False):
-        own, rest = {key: supports.load(key) for key in keys[fold::FOLDS]}, sums
+        own, rest = {key: supports.given(key) for key in keys[fold::FOLDS]}, sums
         for key, each in own.items():
             if each.digest != supports.selection.kept[key].digest:  # its files have changed since it was learnt
                 return None

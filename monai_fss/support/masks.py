@@ -42,9 +42,9 @@ def with_masks(network: FewShotSegNet, support: Support) -> Support:
 
 
 def _completed(network: FewShotSegNet, support: Support) -> Support:
-    """Queries are cut across their first axis, where a slice that was drawn across another is a mere line."""
+    """A few drawn slices would teach nothing of the slices that lack the object, nor of its size and shape."""
     drawing = support.drawing
-    if drawing is None or drawing.is_whole or not any(slices.keys() - {0} for slices in drawing.slices.values()):
+    if drawing is None or drawing.is_whole or not drawing.boxes:
         return support
     whole = support_of(replace(drawing, mask=complete(network, drawing).mask, is_whole=True))
     return replace(whole, note="some of its slices are drawn, and it was completed from those")

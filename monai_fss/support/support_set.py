@@ -193,7 +193,11 @@ class SupportSet:
 
     def load(self, key: str) -> Support:
         """Read a support again, with the masks that it was summed by."""
-        return with_masks(self.network, self._entries[key].load())
+        return with_masks(self.network, self.given(key))
+
+    def given(self, key: str) -> Support:
+        """Read a support again, as it came."""
+        return self._entries[key].load()
 
     def drawing_on(self, image: str) -> Drawing | None:
         """Return the drawing of the support that has this `image_digest`, in the values of `labels`.
@@ -201,7 +205,7 @@ class SupportSet:
         Of several, each adds what the others left blank.
         """
         keys = [key for key, record in self.selection.kept.items() if record.image == image and key in self]
-        drawings = [drawing for key in keys if (drawing := self._entries[key].load().drawing)]
+        drawings = [drawing for key in keys if (drawing := self.given(key).drawing)]
         if not drawings:
             return None
         merged = functools.reduce(lambda one, other: np.where(one > 0, one, other), (each.mask for each in drawings))
@@ -251,9 +255,9 @@ class SupportSet:
         return functools.reduce(operator.add, map(self._relabelled, parts))
 
     def share_of(self, support: Support) -> SupportSums:
-        """Return the part of `sums` that a support with a mask makes."""
+        """Return the part of `sums` that a support with a mask makes, as it was `given`."""
         packed = self._own_sums.get(support.digest)
-        sums = self._sum(support) if packed is None else SupportSums.from_tensors(packed)
+        sums = self._sum(with_masks(self.network, support)) if packed is None else SupportSums.from_tensors(packed)
         return self._relabelled(sums) * self.selection.blend.support_weight(is_spectral=False)
 
     def labelled(self, support: Support) -> tuple[Tensor, Masks]:
