@@ -15,6 +15,7 @@ from selenium import webdriver
 
 from benchmarks.common import argument_parser, print_table
 from monai_fss import Segmenter
+from monai_fss.inference.confidence import REVIEW_BELOW
 from monai_fss.io.ledger import Ledger
 from monai_fss.report import save_thumbnail, write_segment_report
 from monai_fss.report.overlays import overlay_name
@@ -63,7 +64,7 @@ def opening_cost(output: Path) -> list[object]:
     for number, confidence in enumerate(generator.beta(8, 2, RESULTS).tolist()):
         name, area = f"patient_{number // 4}/image_{number}", int(generator.lognormal(9, 1))
         sizes = {"area_px": area, "diameter_px": area**0.5, "objects": 1}
-        verdict = {"status": "review" if confidence < 0.75 else "ok", "confidence": confidence}
+        verdict = {"status": "review" if confidence < REVIEW_BELOW else "ok", "confidence": confidence}
         rows.append({"image": f"{name}.jpg", "mask": f"masks/{name}.png", "mask_digest": f"{number:032x}"})
         rows[-1] |= sizes | verdict
         os.link(*(output / f"{overlay_name(key)}.thumbnail.js" for key in ("model", f"{name}.jpg")))

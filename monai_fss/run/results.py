@@ -16,6 +16,7 @@ from monai_fss.inference.result import Result
 from monai_fss.io.decisions import ACCEPTED, Decision, Decisions, mask_digest
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.formats import data_files, stem
+from monai_fss.io.images.reading import Scan
 from monai_fss.io.ledger import Ledger, all_notes, make_writable
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.io.masks.writing import mask_names, write_mask
@@ -29,6 +30,7 @@ from monai_fss.report.segmentation import write_segment_report
 from monai_fss.run.earlier_masks import EarlierMasks, MaskIndex, Notes, Task
 from monai_fss.run.objects import ObjectTable
 from monai_fss.run.probabilities import ProbabilityFiles
+from monai_fss.transforms.dictionary import original_of
 from monai_fss.transforms.loading import to_pixels
 
 COLUMNS = ("image", "mask", "status", "confidence", "message")
@@ -269,7 +271,11 @@ class ResultFolder:
         if self._support.with_built_in and status == "ok" and browser_shows(source, geometry):
             backdrop = Backdrop(small, side=0, is_linked=True)
         else:
-            scan = read_sharp(source, self._copy_side, geometry.shape)
+            original = original_of(item["image"], getattr(item["image"], "applied_operations", ()))
+            if self._support.with_built_in and original and original.draft is not None:
+                scan = Scan(original.draft, geometry)
+            else:
+                scan = read_sharp(source, self._copy_side, geometry.shape)
             backdrop = source_backdrop(source, scan, self._copy_side, small)
         save_overlay(self.ledger.output, source.name, backdrop, [slices], self._labels, geometry)
 

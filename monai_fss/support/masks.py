@@ -47,7 +47,7 @@ def _completed(network: FewShotSegNet, support: Support) -> Support:
     if drawing is None or drawing.is_whole or not drawing.boxes:
         return support
     whole = support_of(replace(drawing, mask=complete(network, drawing).mask, is_whole=True))
-    return replace(whole, note="some of its slices are drawn, and it was completed from those")
+    return replace(whole, note=f"{support.note}, and it was completed from those")
 
 
 def spectral_masks(network: FewShotSegNet, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -147,7 +147,7 @@ def support_of(drawing: Drawing) -> Support:
         note = f"labelled on {len(drawn)} of its {len(mask)} slices, and the others are taken as background"
         whole = _shrunk(mask, middles(len(mask), 2 * SHAPE_GRID), 2 * SHAPE_GRID)
     else:
-        note = f"{len(drawn)} of its {len(mask)} slices are drawn, and the others are taken as not labelled"
+        note = f"{len(drawn)} of its {len(mask)} slices are drawn"
     return Support(drawing.pixels[slices], masks, values=_values(masks), whole=whole, note=note, drawing=drawing)
 
 

@@ -52,7 +52,7 @@ class Original:
 
     def __init__(self, source: Image, loaded: Scan) -> None:
         self.source, self.shape, self._checksum = source, loaded.geometry.shape, _checksum(loaded.pixels)
-        spacing = loaded.geometry.spacing
+        self.draft, spacing = loaded.draft, loaded.geometry.spacing
         # Between slices, and along the two sides of one.
         self.millimetres = spacing and (spacing[0], spacing[1] * self.shape[1], spacing[2] * self.shape[2])
 

@@ -23,10 +23,10 @@ def numbered_sample(depth, labelled):
     ("labelled", "used", "said"),
     [
         ([1, 2, 3, 4], range(7), "background"),
-        ([2, 3, 4], [2, 3, 4], "not labelled"),
+        ([2, 3, 4], [2, 3, 4], "are drawn"),
         (range(7), range(7), "7 of its 7"),
-        ([1, 2, 5], [1, 2, 5], "not labelled"),
-        ([3], [3], "not labelled"),
+        ([1, 2, 5], [1, 2, 5], "are drawn"),
+        ([3], [3], "are drawn"),
         ([], range(7), "background"),
     ],
 )

@@ -28,10 +28,12 @@ class Scan:
         pixels: uint8 (D, H, W, C): upright slices, scaled for display. C is 1 or 3, and D is 1 for a picture.
             An image of several channels has them mixed into three.
         geometry: its full size, and what it takes to put a mask back on the source.
+        draft: the same for a large JPEG as it was decoded, at a fraction of its size but before it was squashed.
     """
 
     pixels: np.ndarray
     geometry: Geometry
+    draft: np.ndarray | None = None
 
 
 def read_image(source: Source | PathLike, size: int | None = None) -> Scan:
@@ -148,7 +150,8 @@ def to_scan(frames: Frames, size: int | None) -> Scan:
         else:
             levels = _fill(np.empty((*values.shape[:2], colours), np.uint8), values, to_levels)
             pixels[index] = _squash(levels, size, frames.extent)
-    return Scan(pixels, frames.geometry)
+    is_draft = frames.extent is not None and len(slices) == 1 and to_levels is np.asarray
+    return Scan(pixels, frames.geometry, slices if is_draft else None)
 
 
 def _fill(levels: np.ndarray, values: np.ndarray, to_levels: Curve) -> np.ndarray:
