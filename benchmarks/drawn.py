@@ -57,7 +57,8 @@ def load_sam() -> tuple[Any, Any]:
     """Needs the `benchmarks` extra; the first call downloads 156 MB."""
     from transformers import Sam2VideoModel, Sam2VideoProcessor
 
-    return Sam2VideoModel.from_pretrained(SAM_MODEL).eval(), Sam2VideoProcessor.from_pretrained(SAM_MODEL)
+    model = Sam2VideoModel.from_pretrained(SAM_MODEL, use_kernels=False)
+    return model.eval(), Sam2VideoProcessor.from_pretrained(SAM_MODEL)
 
 
 @torch.inference_mode()

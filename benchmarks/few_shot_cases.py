@@ -109,12 +109,12 @@ def two_labels(runner: Runner, name: str) -> Rows:
 
 
 def fine_tuning(runner: Runner, name: str) -> Rows:
-    """One draw of 30 supports."""
-    supports, queries = next(runner.draws(runner.read_binary(name), 30))
-    support = runner.teach(supports)
-    before = runner.score(queries)
-    tuning = finetune(support)
-    yield [name, tuning.before, tuning.after, "yes" if tuning.kept else "no", before, runner.score(queries)]
+    """One draw of supports."""
+    for (shots,) in picked(runner, (SHOTS,), (30,)):
+        supports, queries = next(runner.draws(runner.read_binary(name), shots))
+        support = runner.teach(supports)
+        before, tuning = runner.score(queries), finetune(support)
+        yield [name, shots, tuning.before, tuning.after, "yes" if tuning.kept else "no", before, runner.score(queries)]
 
 
 TABLES: dict[str, tuple[Callable[[Runner, str], Rows], list[str], list[str]]] = {
@@ -135,7 +135,7 @@ TABLES: dict[str, tuple[Callable[[Runner, str], Rows], list[str], list[str]]] = 
     "finetune": (
         fine_tuning,
         list(FIVE_SETS),
-        ["set", "left out, before", "left out, after", "kept", "other images, before", "other images, after"],
+        ["set", "k", "left out, before", "after", "kept", "others, before", "after"],
     ),
 }
 

@@ -21,7 +21,7 @@ STEPS = 600  # half before the head is judged, and half after it, on all the sup
 JUDGED_SLICES = 64  # a third of the supports are left out, but no more once they hold this many slices or views
 BLOCKS = 6  # of a lone volume's slices, since a slice beside one that was learnt from would be too easy
 LEAST_GAIN = 0.003
-LEAST_GAIN_IN_ONE_VOLUME = 0.02  # other slices of the same patient flatter a head
+LEAST_DOUBTFUL_GAIN = 0.02  # on one or two whole pictures, or on slices of the same patient, which flatter a head
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,8 @@ def finetune(supports: SupportSet, steps: int = STEPS, progress: Callable[[float
         before, after = np.array(scores)
         # Of three or more, the mean gain must also pass its standard error.
         error = (after - before).std(ddof=1) / count**0.5 if count > 2 else 0
-        least = LEAST_GAIN if len(keys) > 1 else LEAST_GAIN_IN_ONE_VOLUME
+        is_doubtful = len(keys) == 1 or (count < 3 and slices == 1 and not prototype.tile)
+        least = LEAST_DOUBTFUL_GAIN if is_doubtful else LEAST_GAIN
         if kept := bool((after - before).mean() > max(least, error)):
             train(head, Views.joined([views, *viewed(slice(count))]), steps - steps // 2, advance)
             supports.use_tuned(head.state_dict())

@@ -16,7 +16,7 @@ UNLIKE_BELOW = 0.5
 # From the logit of the decoder's expected DSC to that of the true one. `benchmarks.confidence --calibrate` fits these.
 SLOPE, BUILT_IN_OFFSET = 0.77, -0.36
 STIFFNESS = 1.0  # of the offset against the supports: at a DSC of 0.85, eight of them move it half of the way
-ABSENT = 1.5  # the logit that a label is absent, when it was only just not found and some supports lack it
+MOST_IF_EMPTY = 0.85  # an object that is unlike the supports' can look as surely absent as none at all
 UNANNOTATED = 0.5  # of its confidence is left to a result whose supports were cut by the spectral step
 
 
@@ -57,12 +57,14 @@ def assess(logits: ArrayLike, quality: ArrayLike, likeness: float, calibration: 
     found = peaks > 0
     missed = ~found & ~np.array(calibration.lacking or [False] * len(peaks))[: len(peaks)]
     each = found * expected_dsc(np.asarray(quality), peaks, SLOPE, calibration.offset)
-    expected = float(each[found | missed].mean() if (found | missed).any() else expit(ABSENT - peaks.max()))
+    is_absent = not (found | missed).any()
+    expected = float(min(expit(-peaks.max()), MOST_IF_EMPTY) if is_absent else each[found | missed].mean())
     reasons = {
         "the image is unlike the support": likeness < UNLIKE_BELOW,
         "no support has a mask or a box to say what the object is": calibration.unannotated,
         "no object was found": missed.any() and not found.any(),
         "a label that every support shows was not found": missed.any() and found.any(),
+        "an object was nearly found": is_absent and expected < REVIEW_BELOW,
         "the outline is uncertain": found.any() and each[found].mean() < REVIEW_BELOW,
     }
     reason = "; ".join(text for text, holds in reasons.items() if holds) or None

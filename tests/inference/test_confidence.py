@@ -25,7 +25,8 @@ def test_a_poor_outline_a_doubtful_object_or_a_hard_task_is_reviewed(doubt):
 def test_an_empty_mask_is_reviewed_unless_some_supports_are_empty():
     assert (judged(-3).confidence, judged(-3).reason) == (0, "no object was found")
     barely, surely = (judged(peak, 0.1, lacking=[True]) for peak in (-0.1, -5))
-    assert barely.reason is surely.reason is None and 0.8 < barely.confidence < surely.confidence
+    assert surely.reason is None and 0.8 < surely.confidence < 0.9
+    assert barely.reason == "an object was nearly found" and barely.confidence < 0.6
 
 
 def test_an_unlike_image_is_reviewed_however_crisp_its_outline():
