@@ -56,6 +56,11 @@ def source_backdrop(source: Source, scan: Scan, side: int = COPY_SIDE, small: np
     return Backdrop(scan.pixels, side, is_reduced and browser_shows(source, scan.geometry), small)
 
 
+def is_too_long(shape: Sequence[int]) -> bool:
+    """Say whether a (D, H, W) volume's copy would be hardly sharper than what the network saw."""
+    return math.prod(shape) > MOST_VOXELS and MOST_VOXELS // shape[0] < (1.6 * THUMBNAIL_SIDE) ** 2
+
+
 def read_sharp(source: Source, side: int = COPY_SIDE, shape: Sequence[int] = (1, 1, 1)) -> Scan:
     """Read an image for a copy of at most ``side`` pixels. A large JPEG is decoded at a fraction of its size.
 

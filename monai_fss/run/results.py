@@ -25,7 +25,15 @@ from monai_fss.io.tables import write_table
 from monai_fss.metrics.size import count_columns, size_columns
 from monai_fss.report.overlays import has_overlay, save_overlay
 from monai_fss.report.page import REPORT, searched_folder
-from monai_fss.report.pictures import COPY_SIDE, LARGEST_SIDE, Backdrop, browser_shows, read_sharp, source_backdrop
+from monai_fss.report.pictures import (
+    COPY_SIDE,
+    LARGEST_SIDE,
+    Backdrop,
+    browser_shows,
+    is_too_long,
+    read_sharp,
+    source_backdrop,
+)
 from monai_fss.report.segmentation import write_segment_report
 from monai_fss.run.earlier_masks import EarlierMasks, MaskIndex, Notes, Task
 from monai_fss.run.objects import ObjectTable
@@ -274,6 +282,8 @@ class ResultFolder:
             original = original_of(item["image"], getattr(item["image"], "applied_operations", ()))
             if self._support.with_built_in and original and original.draft is not None:
                 scan = Scan(original.draft, geometry)
+            elif is_too_long(geometry.shape):  # reading it again would be the run's peak of memory
+                scan = Scan(small, geometry)
             else:
                 scan = read_sharp(source, self._copy_side, geometry.shape)
             backdrop = source_backdrop(source, scan, self._copy_side, small)
