@@ -4,6 +4,7 @@ import base64
 import io
 import json
 
+import nibabel
 import numpy as np
 import pytest
 from imagecodecs import png_encode
@@ -11,7 +12,7 @@ from PIL import Image
 
 from monai_fss.io.folders.sources import Source, as_source
 from monai_fss.io.images.reading import read_geometry
-from monai_fss.report import save_thumbnail
+from monai_fss.report import pictures, save_thumbnail
 from monai_fss.report.overlays import has_overlay, label_colour, overlay_name, read_thumbnail
 from monai_fss.report.page import searched_folder
 from monai_fss.report.pictures import browser_shows, fiedler_colours
@@ -113,3 +114,11 @@ def test_an_outline_can_be_burnt_in():
     mask[20:100, 40:200] = 255
     pixels = picture(io.BytesIO(outlined(np.zeros((224, 448, 3), np.uint8), mask)))
     assert Image.fromarray(pixels[..., 2] > 150).getbbox() == (20, 10, 100, 50)
+
+
+def test_a_long_volumes_copy_is_shrunk_and_a_very_long_one_is_not_read_again(tmp_path, monkeypatch):
+    assert pictures.is_too_long((1000, 512, 512))
+    assert not pictures.is_too_long((500, 512, 512)) and not pictures.is_too_long((1000, 256, 256))
+    nibabel.save(nibabel.Nifti1Image(np.ones((40, 40, 5), np.int16), np.eye(4)), tmp_path / "a.nii")
+    monkeypatch.setattr(pictures, "MOST_VOXELS", 5 * 20**2)
+    assert pictures.read_sharp(as_source(tmp_path / "a.nii"), shape=(5, 40, 40)).pixels.shape == (5, 20, 20, 1)
