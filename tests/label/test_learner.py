@@ -9,6 +9,7 @@ import torch
 from monai_fss import Segmenter
 from monai_fss.cli import main
 from monai_fss.errors import InputError
+from monai_fss.finetuning import finetune as finetuning
 from monai_fss.finetuning.finetune import Tuning
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import find_images
@@ -19,6 +20,7 @@ from monai_fss.label.export import export_labels
 from monai_fss.label.learner import Learner
 from monai_fss.label.proposals import propose
 from monai_fss.label.store import LabelStore
+from monai_fss.label.tasks import FineTuneTask
 from monai_fss.networks import FewShotSegNet, SpectralPartition
 from monai_fss.networks.tuned import TunedHead
 from monai_fss.support.prototype_file import write_tensors
@@ -123,6 +125,22 @@ def test_a_tuned_head_reaches_the_server_and_the_prototype(start, network, monke
     assert load_support(copy.deepcopy(network), server.prototype_path).network.prototype.tuned is not None
     (server.store.folder / "head.safetensors").unlink()
     assert torch.allclose(whole_view_logits(start()), before, atol=0.02)
+
+
+def test_training_shows_its_progress_as_slicer_reads_it_and_then_its_outcome(start, monkeypatch):
+    learner = start()
+    for seed in range(2):
+        submit(learner, seed, 2)
+    task, shown = FineTuneTask(learner), []
+
+    def briefly(support, progress):
+        return finetuning.finetune(support, 2, lambda share: (progress(share), shown.append(task.stats())))
+
+    monkeypatch.setattr(finetuning, "VIEWS", 4)
+    monkeypatch.setattr(learner_module, "finetune", briefly)
+    outcome = task({}, None)
+    assert 0 < shown[0]["epoch"] < shown[1]["epoch"] <= shown[1]["total_epochs"] and "total_time" not in shown[1]
+    assert task.stats() == outcome and "1 support left out" in outcome["message"]
 
 
 def test_a_decoder_that_an_earlier_release_tuned_is_still_used(start, network):

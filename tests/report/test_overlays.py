@@ -10,7 +10,7 @@ import pytest
 from imagecodecs import png_encode
 from PIL import Image
 
-from monai_fss.io.folders.sources import Source, as_source
+from monai_fss.io.folders.sources import Source, as_source, find_images
 from monai_fss.io.images.reading import read_geometry
 from monai_fss.report import pictures, save_thumbnail
 from monai_fss.report.overlays import has_overlay, label_colour, overlay_name, read_thumbnail
@@ -121,4 +121,4 @@ def test_a_long_volumes_copy_is_shrunk_and_a_very_long_one_is_not_read_again(tmp
     assert not pictures.is_too_long((500, 512, 512)) and not pictures.is_too_long((1000, 256, 256))
     nibabel.save(nibabel.Nifti1Image(np.ones((40, 40, 5), np.int16), np.eye(4)), tmp_path / "a.nii")
     monkeypatch.setattr(pictures, "MOST_VOXELS", 5 * 20**2)
-    assert pictures.read_sharp(as_source(tmp_path / "a.nii"), shape=(5, 40, 40)).pixels.shape == (5, 20, 20, 1)
+    assert pictures.read_sharp(find_images(tmp_path).sources[0], shape=(5, 40, 40)).pixels.shape == (5, 20, 20, 1)

@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -114,4 +115,8 @@ def encode_nifti(voxels: np.ndarray, geometry: Geometry, zipped: bool) -> bytes:
     image.header["descrip"] = {rising: NAMES_RISE, rising[::-1]: NAMES_FALL}.get(geometry.slices_by_name, b"")
     if geometry.exif_orientation != 1:
         image.header["descrip"] = f"{UPRIGHT}{geometry.exif_orientation}"
-    return igzip.compress(image.to_bytes(), 1, mtime=0) if zipped else image.to_bytes()
+    if not zipped:
+        return image.to_bytes()
+    with igzip.IGzipFile(fileobj=(packed := BytesIO()), mode="wb", compresslevel=1, mtime=0) as stream:
+        image.to_stream(stream)  # slice by slice, so that a long volume is not held twice
+    return packed.getvalue()
