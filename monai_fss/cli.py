@@ -85,10 +85,12 @@ def _export_bundle(**options: Any) -> None:
 
 
 def _demo(output: Path, **keys: Any) -> None:
-    """Generate sample skin images, and segment them."""
-    from monai_fss.demo import write_samples
+    """Segment generated images: skin lesions with no masks, then cells and a volume from one example each."""
+    from monai_fss.demo import write_jobs
 
-    _segment(write_samples(output), output=output, **keys)
+    for number, job in enumerate(write_jobs(output)):
+        print("\n" * bool(number) + f"{job.title}:", flush=True)
+        _segment(job.images, output=job.output, support=job.support, **keys)
 
 
 class _Parser(argparse.ArgumentParser):

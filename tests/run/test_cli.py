@@ -5,6 +5,7 @@ import pytest
 
 from monai_fss import InputError, Segmenter, cli
 from monai_fss.inference import bundle_root
+from monai_fss.scoring import evaluate
 from tests.masks import dice, picture
 
 
@@ -70,6 +71,8 @@ def test_the_demo_can_be_scored(tmp_path, capsys):
     assert str(tmp_path / "report.html") in capsys.readouterr().out
     assert cli.main(["evaluate", str(tmp_path), str(tmp_path / "samples/masks"), "--output", str(tmp_path)]) == 0
     assert len((tmp_path / "metrics.csv").read_text().splitlines()) == 13
+    for job in (tmp_path / "cells", tmp_path / "organ"):
+        assert evaluate(job, job / "samples/masks", job).means["dsc"] > 0.8
 
 
 def test_a_fitted_prototype_gives_its_supports_masks(segment, samples, tmp_path):

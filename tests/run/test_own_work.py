@@ -10,8 +10,8 @@ import SimpleITK as sitk
 from PIL import Image
 
 from monai_fss import InputError, Segmenter
-from monai_fss.cli import main
 from monai_fss.data import find_images
+from monai_fss.demo import write_jobs
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.scoring.evaluation import evaluate
 from tests.io.builders import ct_volume, save_series
@@ -214,9 +214,9 @@ def test_segmenter_on_single_files_loses_nothing(segment, samples, caplog):
 
 
 def test_the_demo_leaves_an_edited_sample(tmp_path):
-    assert main(["demo", "--output", str(tmp_path)]) == 0
+    next(write_jobs(tmp_path))
     corrected = correct(tmp_path / "samples/masks/lesion_0.png")
-    assert main(["demo", "--output", str(tmp_path)]) == 0
+    next(write_jobs(tmp_path))
     assert (tmp_path / "samples/masks/lesion_0.png").read_bytes() == corrected
 
 
