@@ -1,1 +1,1 @@
-"""Every figure in the docs comes from one of these commands: ``python -m benchmarks.NAME --data FOLDER``."""
+"""The commands behind the figures in docs/results.md: ``python -m benchmarks NAME``."""

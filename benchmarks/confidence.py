@@ -1,8 +1,12 @@
-"""How well confidence foretells DSC, and how often images of other kinds are sent to review.
+"""How well confidence predicts DSC, and how often images of other kinds are sent to review.
+
+A few-shot row is one random draw of supports, and "expected" is what those supports predict. Poor masks have a DSC
+under 0.6, and good ones over 0.85.
 
 With --calibrate it fits the constants of monai_fss/inference/confidence.py on ISIC's training images instead.
 """
 
+import argparse
 import random
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -12,13 +16,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import curve_fit
 
-from benchmarks.common import add_checkpoint, argument_parser, print_table
-from benchmarks.few_shot_runner import dsc
+from benchmarks.common import add_model, dsc, pairs_in, print_table
 from monai_fss import Segmenter
 from monai_fss.inference.confidence import expected_dsc
 from monai_fss.inference.pipeline import Item
 from monai_fss.inference.result import Result
-from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import Source, find_images
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.scoring.confidence import check_confidences
@@ -45,7 +47,7 @@ Pairs = Sequence[tuple[Source, Source]]
 
 
 def shuffled_pairs(root: Path) -> Pairs:
-    pairs = list(pair_masks(find_images(root).sources, root).pairs.items())
+    pairs = pairs_in(root)
     random.Random(0).shuffle(pairs)
     return pairs
 
@@ -114,11 +116,12 @@ def calibrate(segmenter: Segmenter, pairs: Pairs) -> None:
     print(f"SLOPE, BUILT_IN_OFFSET = {slope:.2f}, {offset:.2f}")
 
 
-def main() -> None:
-    parser = add_checkpoint(argument_parser(__doc__))
-    parser.add_argument("--preset", default="default")
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
     parser.add_argument("--calibrate", action="store_true")
-    options = parser.parse_args()
+
+
+def run(options: argparse.Namespace) -> None:
     built_in = Segmenter(preset=options.preset, checkpoint=options.checkpoint)
     if options.calibrate:
         return calibrate(built_in, shuffled_pairs(options.data / "isic2017/train")[:CALIBRATION_IMAGES])
@@ -135,7 +138,3 @@ def main() -> None:
     ]
     print_table(columns, foretellings(options.data, built_in, preset=options.preset, checkpoint=options.checkpoint))
     print_table(["with the built-in prototype", "images", "review", "unlike"], refusals(options.data, built_in))
-
-
-if __name__ == "__main__":
-    main()

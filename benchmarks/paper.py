@@ -1,17 +1,18 @@
-"""The tables of docs/paper.md, through the overlays in configs/.
+"""The paper's tables, through the overlays in configs/.
 
 ``paper`` trains the paper model's four variants and tests them; ``default`` tests the shipped model; ``tables`` prints
-what OUTPUT holds; ``rate`` counts the training episodes in one minute of one CPU core.
+what OUTPUT holds. Each test image is the query of one episode. In the PH² protocol its support is one other random
+case, with no annotation. Scores are x 100, with half the width of their 95% bootstrap interval over episodes.
 """
 
 import argparse
+import hashlib
 import json
 import logging
 import multiprocessing
 import os
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -21,11 +22,14 @@ import torch
 from ignite.engine import Events
 from ignite.handlers import TimeLimit
 from monai.bundle import ConfigWorkflow
+from torch import Tensor
 
-from benchmarks.common import add_checkpoint, argument_parser, print_table
-from benchmarks.paper_cache import cache_frozen_steps
+from benchmarks.common import add_model, print_table
 from monai_fss.inference.bundle import bundle_root
 from monai_fss.io.atomic import atomic_write
+from monai_fss.networks.paper import PaperSegNet
+from monai_fss.networks.segnet import FewShotSegNet
+from monai_fss.networks.spectral import Partition
 from monai_fss.run.processes import usable_cores
 
 CONFIGS = Path(__file__).parents[1] / "configs"
@@ -38,6 +42,35 @@ VARIANTS = {
 
 # MONAI would remark on every overlay that it lies outside the bundle.
 logging.getLogger("monai.bundle.workflows").addFilter(lambda record: "Not all config files" not in record.getMessage())
+
+
+_features: dict[bytes, list[Tensor]] = {}
+_partitions: dict[bytes, list[Tensor]] = {}
+
+
+def cache_frozen_steps(network: PaperSegNet | FewShotSegNet) -> None:
+    """Encode and cut each image once in this process. ResNet-50's features, in fp16, take 3 MB at 224 px."""
+    encode = network.encoder.forward
+
+    def features(images: Tensor, levels: int = 4) -> list[Tensor]:
+        halves = _recall(_features, lambda new: [level.half() for level in encode(new)], images)
+        return [level.float() for level in halves[:levels]]
+
+    network.encoder.forward = features
+    if isinstance(network, PaperSegNet):
+        cut = network.spectral.forward
+        network.spectral.forward = lambda _, images: Partition(
+            *_recall(_partitions, lambda new: cut(features(new), new), images)
+        )
+
+
+def _recall(
+    store: dict[bytes, list[Tensor]], compute: Callable[[Tensor], Sequence[Tensor]], images: Tensor
+) -> list[Tensor]:
+    keys = [hashlib.sha256(image.cpu().numpy().tobytes()).digest() for image in images]
+    if new := [index for index, key in enumerate(keys) if key not in store]:
+        store.update({keys[index]: parts for index, *parts in zip(new, *compute(images[new]), strict=True)})
+    return [torch.stack(parts) for parts in zip(*(store[key] for key in keys), strict=True)]
 
 
 class Test(NamedTuple):
@@ -212,20 +245,9 @@ def print_tables(output: Path) -> None:
     )
 
 
-def print_rate(options: argparse.Namespace) -> None:
-    """Time the whole paper model's training on one thread."""
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
-        options.models = Path(folder)
-        training = train(options, "paper")
-    rate = 60 * training["episodes"] / training["seconds"]
-    print_table(["device", "episodes in a minute"], [[training["device"], round(rate)]])
-
-
-def parse_options() -> argparse.Namespace:
-    """Read the command line. Without ``--fss1000``, duts_classes stands in."""
-    parser = add_checkpoint(argument_parser(__doc__))
-    parser.add_argument("task", choices=["paper", "default", "tables", "rate"])
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("task", choices=["paper", "default", "tables"])
     parser.add_argument("--output", type=Path, default=Path("runs/paper"), help="folder of the results")
     parser.add_argument("--models", type=Path, help="folder of the variants' weights; by default OUTPUT/models")
     parser.add_argument("--fss1000", type=Path, help="FSS-1000's folder of classes")
@@ -240,11 +262,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--full-width", action="store_true", help="train at the authors' widths, not a sixteenth")
     parser.add_argument("--image-size", type=int, help="in place of the paper's 400 px")
     parser.add_argument("--cache-features", action="store_true", help="for a CPU: needs 6 GB at 224 px")
-    parser.add_argument("--preset", default="default", help="the default model's")
     parser.add_argument("--processes", type=int, default=4 if torch.cuda.is_available() else 1)
-    options = parser.parse_args()
+
+
+def find_data(options: argparse.Namespace) -> None:
+    """Fill in the folders that were not given. Without ``--fss1000``, duts_classes stands in."""
     if options.fss1000 and not options.test_classes:
-        parser.error("--fss1000 needs --test-classes")
+        raise SystemExit("--fss1000 needs --test-classes")
     options.name = options.fss1000.name if options.fss1000 else "duts_classes"
     if not options.fss1000:
         stand_in = options.data / "duts_classes"
@@ -255,21 +279,14 @@ def parse_options() -> argparse.Namespace:
         options.ph2 = options.data / "ph2"
     options.protocols = options.protocols or ["fss1000", *(["ph2"] if options.ph2 else [])]
     if "ph2" in options.protocols and not options.ph2:
-        parser.error("the ph2 protocol needs --ph2")
+        raise SystemExit("the ph2 protocol needs --ph2")
     options.models = options.models or options.output / "models"
-    return options
 
 
-def main() -> None:
-    options = parse_options()
-    if options.task == "rate":
-        return print_rate(options)
+def run(options: argparse.Namespace) -> None:
+    find_data(options)
     if options.task != "tables":
         measure(options)
         with (options.output / "tables.md").open("w", encoding="utf-8") as file, redirect_stdout(file):
             print_tables(options.output)
     print_tables(options.output)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,65 +1,55 @@
 """The benchmarks run as the manual says, and their figures are what the product gives."""
 
 import argparse
-import ast
 import copy
-import importlib
-import pkgutil
 import re
 import shlex
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from benchmarks import baselines, dermoscopy
-from benchmarks.few_shot_runner import RememberingEncoder, Runner
-from benchmarks.few_shot_scale import shrink
-from benchmarks.paper_cache import cache_frozen_steps
+from benchmarks import baselines, dermoscopy, pictures
+from benchmarks.__main__ import NAMES, parse
+from benchmarks.common import RememberingEncoder, Runner, link_pairs, pairs_in
+from benchmarks.few_shot import shrink
+from benchmarks.paper import cache_frozen_steps
 from monai_fss import Segmenter
 from monai_fss.transforms.loading import load_scan, to_tensor
 from tests.masks import dice, picture
 
 ROOT = Path(__file__).parents[1]
 MANUAL = "".join(page.read_text() for page in sorted(ROOT.glob("docs/*.md"))).replace("\\\n", "")
-OPTIONS = re.findall(r'^OPTIONS="(.*)"', MANUAL, re.MULTILINE)[0]
-DOCUMENTED = re.findall(r"python -m benchmarks\.([a-z_]+)([^`#\n]*)", MANUAL.replace("$OPTIONS", OPTIONS))
-
-
-class Parsed(Exception):
-    pass
+DOCUMENTED = re.findall(r"python -m benchmarks ([a-z_]+)([^`#\n]*)", MANUAL)
 
 
 @pytest.mark.parametrize(("name", "options"), sorted(set(DOCUMENTED)))
-def test_a_documented_command_is_accepted(name, options, monkeypatch):
-    def parse_and_stop(parser):
-        raise Parsed(parse(parser, shlex.split(options)))
-
-    parse = argparse.ArgumentParser.parse_args
-    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
-    try:
-        module = importlib.import_module(f"benchmarks.{name}")
-    except ModuleNotFoundError as error:
-        if error.name not in ("matplotlib", "transformers"):
-            raise
-        pytest.skip(f"{error.name} is only in the benchmarks extra")
-    with pytest.raises(Parsed):
-        module.main()
+def test_a_documented_command_is_accepted(name, options):
+    assert callable(parse([name, *shlex.split(options)]).run)
 
 
-def test_the_manual_names_every_benchmark():
-    scripts = {file.stem for file in ROOT.glob("benchmarks/*.py") if "parse_args()" in file.read_text()}
-    assert scripts == {name for name, _ in DOCUMENTED}
+@pytest.mark.parametrize("name", NAMES)
+def test_each_benchmark_says_what_it_measures(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        parse([name, "--help"])
+    assert import_module(f"benchmarks.{name}").__doc__.splitlines()[0] in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("benchmarks/*.py")), ids=lambda file: file.stem)
-def test_what_a_benchmark_imports_from_the_project_exists(file):
-    """It holds without the benchmarks extra too."""
-    nodes = [node for node in ast.parse(file.read_text()).body if isinstance(node, ast.ImportFrom)]
-    for name in (f"{node.module}.{alias.name}" for node in nodes for alias in node.names):
-        if re.match(r"monai_fss|benchmarks\.(?!label_server)", name):  # that one needs MONAI Label
-            assert pkgutil.resolve_name(name) is not None
+def test_an_image_that_was_trained_on_is_not_scored(samples, tmp_path):
+    link_pairs(pairs_in(samples / "support"), tmp_path)
+    for part in ("images", "masks"):
+        (tmp_path / part / "support_1.png").rename(tmp_path / part / "validation44.png")
+    assert [image.files[0].name for image, _ in pairs_in(tmp_path)] == ["support_0.png", "support_2.png"]
+
+
+def test_an_outline_is_drawn_round_its_mask():
+    mask = np.zeros((224, 448), np.uint8)
+    mask[20:100, 40:200] = 255
+    pixels = pictures.outlined(np.zeros((224, 448, 3), np.uint8), {"blue": mask})
+    assert Image.fromarray(pixels[..., 2] > 150).getbbox() == (20, 10, 100, 50)
 
 
 def test_a_shrunk_mask_lies_on_its_shrunk_object():
@@ -71,9 +61,9 @@ def test_a_shrunk_mask_lies_on_its_shrunk_object():
 
 
 def test_the_dermoscopy_table_has_each_methods_own_score(samples, tmp_path):
-    rows = {row[0]: row for row in dermoscopy.compare(samples / "images", samples / "truth", tmp_path, with_sam=False)}
+    rows = {row[0]: row for row in dermoscopy.compare(samples / "images", samples / "truth", tmp_path, ["otsu"])}
     segmenter = Segmenter()
-    for title, method in (("monai-fss", lambda pixels: segmenter(pixels).mask), ("Otsu", baselines.otsu)):
+    for title, method in (("monai-fss", lambda pixels: segmenter(pixels).mask), ("otsu", baselines.otsu)):
         scores = [
             dice(method(picture(samples / f"images/{truth.stem}.jpg")), picture(truth))
             for truth in (samples / "truth").iterdir()

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from benchmarks.paper_cache import cache_frozen_steps
+from benchmarks.paper import cache_frozen_steps
 from monai_fss.networks import PaperSegNet, PyramidEncoder
 from monai_fss.networks.paper import box_masks, vote
 from monai_fss.networks.spectral import mask_boxes

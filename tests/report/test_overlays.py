@@ -16,7 +16,6 @@ from monai_fss.report import pictures, save_thumbnail
 from monai_fss.report.overlays import has_overlay, label_colour, overlay_name, read_thumbnail
 from monai_fss.report.page import searched_folder
 from monai_fss.report.pictures import browser_shows, fiedler_colours
-from monai_fss.report.thumbnails import outlined
 from tests.io.builders import exif
 from tests.masks import picture
 
@@ -107,13 +106,6 @@ def test_a_fiedler_map_shows_the_sign_of_small_values():
     (_, (red, _, blue)), ((other_red, _, other_blue), _) = fiedler_colours(np.array([[1, 0.01], [-0.01, 0]])).tolist()
     assert red > blue + 20
     assert other_blue > other_red + 20
-
-
-def test_an_outline_can_be_burnt_in():
-    mask = np.zeros((224, 448), np.uint8)
-    mask[20:100, 40:200] = 255
-    pixels = picture(io.BytesIO(outlined(np.zeros((224, 448, 3), np.uint8), mask)))
-    assert Image.fromarray(pixels[..., 2] > 150).getbbox() == (20, 10, 100, 50)
 
 
 def test_a_long_volumes_copy_is_shrunk_and_a_very_long_one_is_not_read_again(tmp_path, monkeypatch):
