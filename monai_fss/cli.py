@@ -64,7 +64,7 @@ def _evaluate(**options: Any) -> int:
 
 
 def _label(**options: Any) -> None:
-    """Start a MONAI Label server that learns from each saved mask."""
+    """Annotate in a browser or in 3D Slicer, with a MONAI Label server that learns from each submitted mask."""
     from monai_fss.label.server import serve
 
     serve(**options)

@@ -20,9 +20,13 @@ from monai_fss.io.folders.sources import Source, as_source
 from monai_fss.label.datastore import StudiesDatastore
 from monai_fss.label.grid import Grid
 from monai_fss.label.learner import Learner
-from monai_fss.label.next_sample import RandomOrder, RepresentativeOrder
+from monai_fss.label.next_sample import LeastConfidentOrder, RandomOrder, RepresentativeOrder
+from monai_fss.label.page.display import upright_grid
+from monai_fss.label.page.expectation import Expectation
+from monai_fss.label.page.rest import RestRun
 from monai_fss.label.store import FINAL, LabelStore, NotFoundError
 from monai_fss.label.tasks import DrawnTask, FineTuneTask, NextSample, ProposalTask
+from monai_fss.label.turns import Turns
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +46,10 @@ class FewShotApp(MONAILabelApp):
         self._scratch = Path(conf["scratch"])
         store, network = LabelStore(studies, conf["output"]), load_network(conf["encoder_weights"], conf["device"])
         self.learner = Learner(store, network, conf["support"], conf["labels"], conf["preset"])
-        self._lock = threading.RLock()  # requests run one at a time, but saving runs beside them
+        self._lock = Turns()  # requests run one at a time, but saving and checking run beside them
+        self._least_confident = LeastConfidentOrder(self.learner.pipeline)
+        self.expectation = Expectation(self.learner, self._lock)
+        self.rest = RestRun(self.learner, self._lock, self.expectation, self._least_confident, conf)
         self._saving: threading.Timer | None = None
         super().__init__(
             app_dir,
@@ -74,6 +81,7 @@ class FewShotApp(MONAILabelApp):
             "representative": NextSample(
                 "The image most like others that no label resembles", RepresentativeOrder(self.learner.pipeline)
             ),
+            "least_confident": NextSample("The image whose proposal is most in doubt", self._least_confident),
         }
 
     def init_trainers(self) -> dict[str, TrainTask]:
@@ -94,12 +102,20 @@ class FewShotApp(MONAILabelApp):
         # Points are voxels of the mask that comes back: a NRRD is for a viewer, and the others lie as the file does.
         for_viewer = request.get("result_extension") == ".nrrd" and not upload
         grid = partial(self.datastore().grid, str(request["image"])) if for_viewer else Grid.of_file
+        if request.get("upright"):
+            grid = upright_grid
+        if request.get("image_key"):
+            self.datastore().checked_name(str(request["image"]), request["image_key"])
         with self._lock:
             self._update()
             file, params = task({**request, "image": source, "grid": grid, "drawn": self._upload(request.get("label"))})
+            if request.get("upright"):
+                params |= self._basis(params)
         if tag and file:
             segments = [{"name": name} for name in params["label_names"]] if Path(file).suffix != ".png" else []
             info = {"params": params, "label_info": segments}
+            if request.get("upright") and for_viewer:
+                info["upright"] = True
             try:
                 self.datastore().save_label(str(request["image"]), file, tag, info)
             except InputError:
@@ -127,6 +143,9 @@ class FewShotApp(MONAILabelApp):
             for _ in self.datastore().list_images():
                 if not (sample := strategy(request, self.datastore())):
                     break
+                if request.get("copy") is False:
+                    self.datastore().spare_copy(sample["id"])
+                    return sample
                 try:
                     return {**sample, "path": self.datastore().get_image_uri(sample["id"])}
                 except InputError as error:
@@ -173,6 +192,12 @@ class FewShotApp(MONAILabelApp):
                     self._saving.cancel()
                 self._saving = threading.Timer(SAVE_AFTER_SECONDS, self.save)
                 self._saving.start()
+
+    def _basis(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Which support an answer comes from, and whether the image's proposal is only its spectral cut."""
+        support = self.learner.support
+        is_guess = not support.has_object and "unlike the support" in params.get("message", "")
+        return {"support": support.fingerprint[:16] * support.has_object, "guess": is_guess}
 
     def _upload(self, image: object) -> Source | None:
         """MONAI Label passes an uploaded file as a path. Any other path on this machine is not a client's to read."""

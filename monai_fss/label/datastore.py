@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 from monailabel.interfaces.datastore import Datastore
 
 from monai_fss.digests import file_digest
@@ -19,10 +20,12 @@ from monai_fss.io.formats import Format, format_by_content, stem
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.guards import naming
 from monai_fss.io.images.reading import read_geometry
+from monai_fss.io.masks.reading import read_mask
 from monai_fss.label.export import copy_support
-from monai_fss.label.grid import Grid
+from monai_fss.label.grid import Grid, as_offered
 from monai_fss.label.incoming import read_label
-from monai_fss.label.outgoing import view_suffix, write_view
+from monai_fss.label.outgoing import view_suffix, write_nrrd, write_view
+from monai_fss.label.page.display import upright_grid
 from monai_fss.label.store import FINAL, LabelStore, NotFoundError
 from monai_fss.label.ties import Tie, stamp
 from monai_fss.label.uploads import add_image, file_name, opened_grid
@@ -46,6 +49,7 @@ class StudiesDatastore(Datastore):
         self._name, self._description = store.studies.name, ""
         self._views: dict[Path, str] = {}  # with the stamp of what each shows
         self._opened: dict[str, Tie] = {}  # what viewers were given, and may be drawing on, by name
+        self._spared: str | None = None
 
     def source(self, image_id: str) -> Source:
         """The image with this id, this id without its suffix, or this SeriesInstanceUID, which is what OHIF sends."""
@@ -60,6 +64,32 @@ class StudiesDatastore(Datastore):
     def grid(self, image_id: str, geometry: Geometry) -> Grid:
         """The voxels in which the viewer that asks by this id sees the image."""
         return opened_grid(self.store, image_id, self.source(image_id).name, geometry) or Grid.of_view(geometry)
+
+    def key(self, name: str) -> str:
+        """Tells an image from one that has replaced it, and from its copy in a folder with other labels."""
+        return hashlib.sha256(os.fsencode(f"{self.store.folder}{self.store.fingerprint(name).digest}")).hexdigest()[:32]
+
+    def checked_name(self, image_id: str, key: object) -> str:
+        """The name of an image, if it still has the `key` that it had when a client opened it."""
+        if self.key(name := self.source(image_id).name) != key:
+            raise InputError(f"{image_id!r} was replaced by another image after it was opened: open it again")
+        return name
+
+    def spare_copy(self, image_id: str) -> None:
+        """Write no copy for the `get_image_info` that follows a next sample: a large image's takes seconds."""
+        self._spared = image_id
+
+    def write_version(self, name: str, id: str, grid: Grid, path: Path) -> None:
+        """Write one of the store's `versions` as a NRRD of the labels' places."""
+        if not (label := self.store.versions(name).get(id)):
+            raise NotFoundError(f"{name!r} has no label {id!r}")
+        is_ours = stem(label.name) == PurePosixPath(name).name  # as the store names them
+        mask = read_mask(label, as_offered(grid.geometry)) if is_ours else None
+        if mask is None or not np.isin(mask, [0, *self._labels]).all():
+            mask = read_label(label, Grid.of_view(grid.geometry), self._labels, {})
+        places = np.zeros(max(self._labels) + 1, np.uint8)
+        places[list(self._labels)] = range(1, len(self._labels) + 1)
+        write_nrrd(grid.voxels(places[mask]), grid, path, compress=True)
 
     def name(self) -> str:
         return self._name
@@ -125,6 +155,9 @@ class StudiesDatastore(Datastore):
         return str(view)
 
     def get_image_info(self, image_id: str) -> dict[str, Any]:
+        spared, self._spared = self._spared, None
+        if image_id == spared:
+            return self.store.info(image_id)
         source, view = self.source(image_id), Path(self.get_image_uri(image_id))
         facts = {"name": view.name, "path": str(view), "checksum": f"SHA256:{file_digest(view)}"}
         return {**self.store.info(source.name), **facts, **_uids(source.files[0])}
@@ -163,11 +196,14 @@ class StudiesDatastore(Datastore):
 
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
         source = self.source(image_id)
-        opened = self._opened.get(source.name)
-        if label_tag == FINAL and opened and not self.store.fingerprint(source.name).matches(opened):
+        opened, label_info = self._opened.get(source.name), dict(label_info)
+        if key := label_info.pop("image_key", None):
+            self.checked_name(image_id, key)
+        elif label_tag == FINAL and opened and not self.store.fingerprint(source.name).matches(opened):
             raise InputError(f"{image_id!r} was replaced by another image after it was opened: open it again")
         geometry = read_geometry(source)
-        mask = read_label(Path(label_filename), self.grid(image_id, geometry), self._labels, label_info)
+        grid = upright_grid(geometry) if label_info.pop("upright", None) else self.grid(image_id, geometry)
+        mask = read_label(Path(label_filename), grid, self._labels, label_info)
         self.store.save(source.name, label_tag, mask, geometry, label_info)
         if label_tag == FINAL:
             self._opened.pop(source.name, None)

@@ -14,7 +14,11 @@ from monai_fss.label.scratch import clear_uploads
 
 LOOPBACK = frozenset({"127.0.0.1", "localhost", "::1"})
 # MONAI Label's other routes forward requests, load scripts from the internet or reload the app without a login.
-SERVED = frozenset({"activelearning", "auth", "batch", "datastore", "infer", "info", "model", "session", "train"})
+SERVED = frozenset(
+    {"activelearning", "auth", "batch", "datastore", "infer", "info", "model", "page", "session", "train"}
+)
+# No browser is to keep a patient's image on its disk, take a file for a script, or show an answer in a frame.
+HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
 TAKE_JSON = frozenset({"activelearning", "batch", "train"})  # as the whole body; the others take it in a form
 
 
@@ -53,6 +57,8 @@ class Guard:
         async def send_and_clear(message: Message) -> None:
             if message.get("status", 0) >= 400:  # no other request is at work, since none of MONAI Label's yields
                 clear_uploads()
+            if message["type"] == "http.response.start":
+                message = {**message, "headers": [*message.get("headers", ()), *HEADERS]}
             await send(message)
 
         await (answer or self.app)(scope, receive_again, send_and_clear)
@@ -70,7 +76,7 @@ class Guard:
             return _refusal(403, "This server answers no other web origin; --allow-origin adds one")
         section = scope["path"].split("/")[1]
         if not section:
-            return RedirectResponse("/info/")
+            return RedirectResponse("page/")
         if section not in SERVED:
             return _refusal(404, "Not Found")
         if section == "model" and scope["method"] in {"PUT", "DELETE"}:

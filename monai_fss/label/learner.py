@@ -113,6 +113,10 @@ class Learner:
         else:
             self.prototype_path.unlink(missing_ok=True)
 
+    def image_of(self, key: str) -> str | None:
+        """The name of the image that a support's key stands for; None for one of ``--support``."""
+        return None if key in self._given else json.loads(key)[0]
+
     def _apply(self) -> None:
         if self.support.has_object:
             self.support.apply()

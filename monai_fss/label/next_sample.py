@@ -1,8 +1,9 @@
 """Which image to label next."""
 
+import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -69,6 +70,43 @@ class RepresentativeOrder(RandomOrder):
         if images:
             deepest = self._pipeline.network.encoder(torch.cat(list(images.values())).to(self._pipeline.device))[-1]
             self._looks.update(zip(images, F.normalize(deepest).mean((2, 3)).cpu().numpy(), strict=True))
+
+
+class LeastConfidentOrder(RandomOrder):
+    """The image whose proposal has the lowest confidence, among those that have been segmented so far.
+
+    Each choice segments a few more. A confidence that earlier labels gave is renewed when it is the lowest.
+    """
+
+    def __init__(self, pipeline: Pipeline, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self._pipeline = pipeline
+        self._known: dict[Source, tuple[float, str]] = {}  # with the support that gave it
+
+    def note(self, confidences: Mapping[Source, float]) -> None:
+        """Take in the confidences of a run over the folder."""
+        self._known |= {source: (confidence, "") for source, confidence in confidences.items()}
+
+    def choose(self, candidates: Sequence[Source], labelled: Sequence[Source]) -> Source:
+        unseen = [source for source in candidates if source not in self._known]
+        deadline = time.monotonic() + READING_SECONDS
+        for count, source in enumerate(self._random.sample(unseen, min(NEW_IMAGES, len(unseen)))):
+            if count > 1 and time.monotonic() > deadline:
+                break
+            self._segment(source)
+        pool, deadline = [source for source in candidates if source in self._known], time.monotonic() + READING_SECONDS
+        while True:
+            lowest = min(pool, key=lambda source: self._known[source][0])
+            if self._known[lowest][1] == self._pipeline.support.fingerprint or time.monotonic() > deadline:
+                return lowest
+            self._segment(lowest)
+
+    def _segment(self, source: Source) -> None:
+        try:
+            confidence = self._pipeline(source).confidence
+        except InputError:
+            confidence = math.inf
+        self._known[source] = confidence, self._pipeline.support.fingerprint
 
 
 def most_representative(looks: np.ndarray, unlabelled: int) -> int:

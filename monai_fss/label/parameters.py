@@ -8,9 +8,9 @@ from monai_fss.errors import InputError
 _TEXTS = ("bundle_path", "gpus", "image", "label", "label_tag", "model", "output", "result_extension", "strategy")
 _KINDS: dict[str, tuple[str, type | tuple[type, ...]]] = {
     **dict.fromkeys(_TEXTS, ("text", str)),
-    **dict.fromkeys(("result_compress", "save_label"), ("true or false", int)),
+    **dict.fromkeys(("copy", "result_compress", "save_label", "upright"), ("true or false", int)),
     **dict.fromkeys(("background", "foreground", "label_prompt", "point_labels", "points", "roi"), ("a list", list)),
-    "selected_label_name": ("text", str),
+    **dict.fromkeys(("image_key", "selected_label_name"), ("text", str)),
     "label_info": ("a list", list),
     "images": ("text or a list", (str, list)),
     "proposal": ("an object", dict),  # the trainer's own parameters

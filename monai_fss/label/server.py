@@ -92,9 +92,11 @@ def _run(listener: socket.socket, origins: list[str]) -> None:
     from monailabel.utils.async_tasks.task import AsyncTask
 
     from monai_fss.label.guard import LOOPBACK, Guard
+    from monai_fss.label.routes import router
 
     name_token_algorithm()
     check_parameters()
+    app.include_router(router)
     for error in (InputError, shutil.ReadError):
         app.add_exception_handler(error, _refusal)
     instance = app_instance()
@@ -108,7 +110,7 @@ def _run(listener: socket.socket, origins: list[str]) -> None:
         logger.warning("%d more labels belong to images that are no longer here.", len(store.unmatched))
     config = uvicorn.Config(Guard(app, origins, host in LOOPBACK), log_level="warning", ws="none", lifespan="on")
     listener.listen()
-    logger.info("MONAI Label is at %s (Ctrl+C stops it)", url)
+    logger.info("The page to annotate in is at %s (and so is MONAI Label, for 3D Slicer). Ctrl+C stops it.", url)
     try:
         uvicorn.Server(config).run([listener])
     except KeyboardInterrupt:
@@ -116,6 +118,7 @@ def _run(listener: socket.socket, origins: list[str]) -> None:
     finally:
         for method in ("train", "batch_infer"):
             AsyncTask.stop(method)
+        instance.rest.stop()
         instance.save()
 
 

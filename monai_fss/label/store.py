@@ -140,6 +140,15 @@ class LabelStore:
         """The folder that holds the label with this digest once it has been replaced or deleted."""
         return self.folder / REPLACED / tag / name / digest[:12]
 
+    def versions(self, name: str) -> dict[str, Path]:
+        """An image's submitted label and those that it replaced, newest first, by the start of their digests."""
+        found = {file_digest(path)[:12]: path} if (path := self.final.get(name)) else {}
+        earlier = (self.folder / REPLACED / FINAL / name).glob("*/[!.]*")
+        for path in sorted(earlier, key=lambda path: -path.stat().st_mtime_ns):
+            if (tie := self._read_tie(path)) and self.fingerprint(name).matches(tie):  # not of an earlier namesake
+                found.setdefault(path.parent.name, path)
+        return found
+
     def info(self, name: str, tag: str | None = None) -> dict[str, Any]:
         """What clients have noted about an image or, with a tag, about its label."""
         path = self._info_path(name, tag)
@@ -264,8 +273,10 @@ class LabelStore:
 
     def _keep_copy(self, path: Path, name: str, tag: str) -> None:
         if path.exists():
-            with atomic_write(self.replaced_path(name, file_digest(path), tag) / path.name) as copy:
+            with atomic_write(kept := self.replaced_path(name, file_digest(path), tag) / path.name) as copy:
                 shutil.copy2(path, copy)
+            if tie := self._read_tie(path):
+                self._try_to_tie(kept, tie)
 
     def _tie_path(self, path: Path) -> Path:
         return self.folder / ".ties" / f"{path.relative_to(self.folder)}.json"

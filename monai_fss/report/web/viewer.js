@@ -88,7 +88,7 @@ function drawLayer(layer) {
 // An element with one slice, which stretches to the size that it is given.
 export function drawScene({ picture, layers }, scene = parsed('<div class="scene"></div>')) {
   const image = scene.querySelector("img") ?? parsed('<img alt="" decoding="sync">'); // a new one would flicker
-  if (picture) image.src = picture;
+  if (picture && image.src !== picture) image.src = picture;
   scene.replaceChildren(...(picture ? [image] : []), ...layers.map(drawLayer));
   return scene;
 }
@@ -96,11 +96,13 @@ export function drawScene({ picture, layers }, scene = parsed('<div class="scene
 export class Viewer {
   #root; #stage; #scene; #scan = null; #slice = null;
   #index = 0; #zoom = 1; #centre = [0.5, 0.5]; // the centre is in shares of the image
-  #pointers = new Map(); #wheeled = 0;
+  #pointers = new Map(); #wheeled = 0; #isDragging = false; #onchange;
 
-  // Fills `root`, which the page gives a size.
-  constructor(root) {
+  // Fills `root`, which the page gives a size. A page with tools of its own says which presses the viewer `takes` for
+  // dragging and zooming, and hears by `onchange` of each new slice, zoom or position.
+  constructor(root, { takes = (event) => !event.button, onchange } = {}) {
     this.#root = root;
+    this.#onchange = onchange;
     root.classList.add("viewer");
     root.innerHTML = MARKUP;
     this.#stage = this.#part(".stage");
@@ -110,9 +112,10 @@ export class Viewer {
     this.#part(".outline").onchange = ({ target }) => root.classList.toggle("bare", !target.checked);
     this.#part(".slices input").oninput = ({ target }) => this.showSlice(target.valueAsNumber - 1);
     this.#stage.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
-    this.#stage.ondblclick = (event) => this.zoomBy(ZOOM_STEP ** 2, event);
+    this.#stage.ondblclick = (event) => void (takes(event) && this.zoomBy(ZOOM_STEP ** 2, event));
     this.#stage.onpointerdown = (event) => {
-      if (event.button) return;
+      this.#isDragging = takes(event);
+      if (event.button && !this.#isDragging) return;
       this.#stage.setPointerCapture(event.pointerId);
       this.#pointers.set(event.pointerId, event);
     };
@@ -124,6 +127,10 @@ export class Viewer {
 
   get sliceIndex() {
     return this.#index;
+  }
+
+  get stage() {
+    return this.#stage;
   }
 
   // Shows all of a scan, or with null nothing.
@@ -167,6 +174,28 @@ export class Viewer {
     return x >= 0 && x < 1 && y >= 0 && y < 1 ? [Math.floor(x * grid.width), Math.floor(y * grid.height)] : null;
   }
 
+  // Where a pointer's event is in the scan, as [x, y] in pixels and their fractions, even beside the image.
+  pointAt(point) {
+    const [x, y] = this.#shares(point);
+    return [x * this.#scan.width, y * this.#scan.height];
+  }
+
+  // Where such a point is on the stage.
+  onStage([x, y]) {
+    const { left, top, width, height } = this.#scene.style;
+    return [parseFloat(left) + parseFloat(width) * x / this.#scan.width, parseFloat(top) + parseFloat(height) * y / this.#scan.height];
+  }
+
+  // Moves the image just far enough to bring such a point into sight.
+  reveal([x, y]) {
+    const room = [this.#stage.clientWidth, this.#stage.clientHeight], size = this.#fitted();
+    this.#centre = [x / this.#scan.width, y / this.#scan.height].map((share, axis) => {
+      const reach = 0.45 * room[axis] / (size[axis] * this.#zoom);
+      return clamp(this.#centre[axis], share - reach, share + reach);
+    });
+    this.#place();
+  }
+
   // The page passes on its keydown events, and learns whether one was the viewer's.
   handleKey({ key }) {
     const step = { ArrowUp: 1, ArrowDown: -1, PageUp: 10, PageDown: -10 }[key];
@@ -201,6 +230,7 @@ export class Viewer {
     });
     const [left, top] = this.#centre.map((share, axis) => room[axis] / 2 - share * size[axis]);
     this.#scene.style.cssText = `left: ${left}px; top: ${top}px; width: ${size[0]}px; height: ${size[1]}px`;
+    this.#onchange?.();
   }
 
   // As in radiology's viewers, the wheel steps through a volume. A touchpad's pinch comes with Ctrl.
@@ -224,6 +254,7 @@ export class Viewer {
       const distance = (from) => Math.hypot(from.clientX - other.clientX, from.clientY - other.clientY) || 1;
       return this.zoomBy(distance(event) / distance(last), other);
     }
+    if (!this.#isDragging) return;
     const from = this.#shares(last), to = this.#shares(event);
     this.#centre = this.#centre.map((share, axis) => share + from[axis] - to[axis]);
     this.#place();

@@ -1,0 +1,1 @@
+"""What the browser page needs of the server beyond MONAI Label's API."""
