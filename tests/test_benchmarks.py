@@ -31,6 +31,10 @@ def test_a_documented_command_is_accepted(name, options):
     assert callable(parse([name, *shlex.split(options)]).run)
 
 
+def test_the_manual_names_every_benchmark():
+    assert set(NAMES) == {name for name, _ in DOCUMENTED}
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_each_benchmark_says_what_it_measures(name, capsys):
     with pytest.raises(SystemExit, match="0"):

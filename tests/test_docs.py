@@ -34,7 +34,7 @@ def test_python_examples_run(page, samples, tmp_path, monkeypatch):
 
 def test_the_decathlon_example_scores_the_mask_that_segmenter_gives(samples, monkeypatch):
     monkeypatch.chdir(samples)
-    exec(blocks(ROOT / "docs/monai.md", "python")[0], namespace := {})
+    exec(blocks(ROOT / "docs/monai.md", "python")[-1], namespace := {})
     *supports, (image, label) = [(case["image"], case["label"]) for case in namespace["cases"]]
     mask, truth = Segmenter(supports, device="cpu")(image).mask, nibabel.load(label).get_fdata()
     expected = (dice(mask == 1, truth == 1) + dice(mask == 2, truth == 2)) / 2
@@ -59,6 +59,11 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [named(page) for page in PAGES[1:] if f"]({named(page)})" not in readme] == []
 
 
 @pytest.mark.parametrize("stub", sorted(ROOT.glob("monai_fss/**/__init__.py")), ids=named)

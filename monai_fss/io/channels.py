@@ -1,4 +1,8 @@
-"""An image's channels, such as MR contrasts or PET with CT, and whether two images have the same."""
+"""An image's channels, such as MR contrasts or PET with CT, and whether two images have the same.
+
+Their number is always compared, and their names where both sides have them from a ``dataset.json``. Grey and colour
+images count as one channel. The network sees only their mix, so a pipeline of your own must make this check itself.
+"""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,8 @@
-"""What people decided about an output folder's masks: the files that its report saves, and a run's copy of them."""
+"""What people decided about an output folder's masks: the files that its report saves, and a run's copy of them.
+
+Each is JSON with ``format``, ``version`` and a list of ``decisions``, whose keys are the fields of `Decision`. To start
+afresh, delete both the saved files and the copy in ``.monai-fss``.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,9 @@
-"""Where an image's pixels lie: in its file, in the upright slices that the network sees, and in the patient."""
+"""Where an image's pixels lie: in its file, in the upright slices that the network sees, and in the patient.
+
+Volumes are cut into axial slices. Where slices are more than 1.9 times as thick as their pixels are wide, or the volume
+is a thin slab, the acquired plane is kept. So a volume gives the same slices in any format and orientation. Frames at
+no known distance, as in a cine, have an area and a diameter but no volume.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,4 +1,7 @@
-"""Units of length, as files name them."""
+"""Units of length, as files name them.
+
+A volume's spacing with no unit is in millimetres. Dots per inch are not a spacing.
+"""
 
 import re
 

@@ -1,4 +1,12 @@
-"""``monai-fss evaluate``: score folders of masks against the truth, and write the table, summary and report."""
+"""``monai-fss evaluate``: score folders of masks against the truth, and write the table, summary and report.
+
+``summary.json`` has the first folder's ``means``; ``methods``, each with ``overall``, ``groups``, ``confidence`` and,
+for several labels, ``labels`` and ``merged``; paired ``differences``; ``problems``; ``warnings``; and its ``version``.
+
+A problem is ``missing`` or ``unusable`` (a prediction, which counts as a miss), ``unreadable truth`` (not scored) or
+``unmatched`` (a prediction with no truth). Only the last leaves the evaluation complete. RTSTRUCT files, and a series
+whose masks are one picture a slice, need their images.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Ways to sort the cases into groups. Each gives one group's name for each case."""
+"""Ways to sort the cases into groups. Each gives one group's name for each case.
+
+In a table, the column of images is found by its content, and names may lack their suffix, folders and leading zeros.
+Images with no row form the group "(not listed)".
+"""
 
 import bisect
 import re

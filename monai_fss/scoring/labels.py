@@ -1,4 +1,8 @@
-"""Which values of the true and the predicted masks are compared with each other."""
+"""Which values of the true and the predicted masks are compared with each other.
+
+Object is scored against background if the truth has one value or numbered objects, or shares no value with the
+predictions. Otherwise each of the truth's values is a label, and one that both masks lack counts as two empty masks.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

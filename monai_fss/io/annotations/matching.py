@@ -1,4 +1,7 @@
-"""Matching labels by name, between files that number them differently."""
+"""Matching labels by name, between files that number them differently.
+
+Letter case and separators do not count. Made-up names, such as ``Segment_2``, go by their number.
+"""
 
 import re
 import unicodedata

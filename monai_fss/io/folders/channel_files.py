@@ -1,4 +1,9 @@
-"""nnU-Net keeps an image's channels in ``x_0000``, ``x_0001`` and so on. Other data sets number their cases so."""
+"""nnU-Net keeps an image's channels in ``x_0000``, ``x_0001`` and so on. Other data sets number their cases so.
+
+They are cases if ``x_0001`` has a mask of its own. Otherwise they are channels if ``dataset.json`` names several, or if
+``x`` has a mask. With neither, volumes are channels if their numbers start with 0000 and 0001 and end by 0003, unless
+they lie outside nnU-Net's folders and have a name such as ``case_0000``. The first file stands for the image.
+"""
 
 import re
 from collections import defaultdict

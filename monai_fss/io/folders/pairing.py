@@ -1,4 +1,8 @@
-"""Which mask belongs to which image."""
+"""Which mask belongs to which image.
+
+A series' pictures may cover only some slices if they are named after them. Otherwise they go by name order, which needs
+one for each slice, and both sets of names numbered in equal steps.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,12 @@
-"""From a file's values to the 256 levels that the encoder was trained on."""
+"""From a file's values to the 256 levels that the encoder was trained on.
+
+An 8-bit picture keeps its levels, even if it was widened to 16 bits or to floats. CT is recognised by its Hounsfield
+units and gets `CT_CURVE`, so a slice looks the same alone as in its series. Other grey values are scaled between
+`PERCENTILES` of the whole volume, and other colours by their maximum.
+
+Several channels are each scaled so, and mixed by `CHANNEL_COLOURS`. Three colours cannot hold all of four channels:
+where the first and third rise by as much as the second and fourth fall, the mix stays the same.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

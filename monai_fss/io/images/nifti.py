@@ -1,4 +1,8 @@
-"""NIfTI files, and the pairs of ``.hdr`` and ``.img`` that NIfTI and Analyze share."""
+"""NIfTI files, and the pairs of ``.hdr`` and ``.img`` that NIfTI and Analyze share.
+
+A fourth axis holds channels. It is refused as time if the header has a unit of time and a step other than 1, or the
+intent of a time series, unless a ``dataset.json`` names the channels.
+"""
 
 import gzip
 import io

@@ -1,4 +1,9 @@
-"""Any image as upright 8-bit slices."""
+"""Any image as upright 8-bit slices.
+
+The content decides the format, so a PNG named ``.jpg`` works. Lossless forms of one picture give identical pixels.
+Transparent pixels are black, and a colour profile is applied only to CMYK. Animations, floating-point colour, complex
+voxels and TIFFs with more than three channels or several positions are refused.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""NRRD and MetaImage files, and what their readers share with NIfTI's."""
+"""NRRD and MetaImage files, and what their readers share with NIfTI's.
+
+A detached header's voxels must be in one file, in its folder or below. A vector of three 8-bit levels is RGB, and one
+of four is RGBA if the last is mostly opaque; other vectors are channels.
+"""
 
 import bz2
 import io

@@ -1,4 +1,8 @@
-"""Where a mask's grid lies in its image's."""
+"""Where a mask's grid lies in its image's.
+
+A mask may follow nibabel's reading of its image's header or ITK's. It is refused if it lies on another grid, if it has
+drawn voxels outside the image, or if it is reoriented and the two readings would put it on different voxels.
+"""
 
 from typing import NamedTuple
 

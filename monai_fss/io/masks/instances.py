@@ -1,4 +1,15 @@
-"""Telling masks that number their objects, such as nuclei, from masks whose values are classes, such as organs."""
+"""Telling masks that number their objects, such as nuclei, from masks whose values are classes, such as organs.
+
+The whole folder decides. The values must be single connected regions of similar size, and one of these must hold:
+
+- a mask has over 255 values, or is a picture with over 32 separate objects;
+- of several masks numbered from 1, the fullest has 5 or more, and the counts vary more than a missing class explains;
+- of several with random colours or one count for all, the fullest has 5 or more, and values seldom come back;
+- a lone mask has over 32 values, or is a picture of separate objects numbered from 1 to 14 or more;
+- true masks have 3 or more separate objects, and the predictions are binary or count further.
+
+Labels that a file names, or that ``--labels`` picks, are never merged.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Whether a photograph's mask was drawn on it upright, or on its stored pixels by a program that ignores EXIF."""
+"""Whether a photograph's mask was drawn on it upright, or on its stored pixels by a program that ignores EXIF.
+
+Any of these tells: its size, after a quarter turn; its own EXIF orientation; the comment in the masks that this product
+writes; or its place in an output folder or among the label server's labels. With none, it is refused unless it is the
+same either way.
+"""
 
 import re
 import zlib

@@ -1,4 +1,8 @@
-"""From the pixels of a mask file to label values."""
+"""From the pixels of a mask file to label values.
+
+A 1-bit or 0/65535 mask gives 255, and a palette its indices. A few colours give their grey levels (red 76, green 150,
+blue 29), so two colours of one grey level are refused. Many colours are numbered.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""Naming masks, and writing them as PNG, NIfTI or DICOM SEG."""
+"""Naming masks, and writing them as PNG, NIfTI or DICOM SEG.
+
+Images with equal stems in one folder keep their suffixes: ``a.jpg.png`` and ``a.bmp.png``. A NIfTI mask has its
+source's voxel order, qform and sform, and a series is ordered as ITK orders it. A shear that moves a voxel by half a
+voxel or more stays in the sform, which ITK does not open.
+"""
 
 import io
 from collections import Counter

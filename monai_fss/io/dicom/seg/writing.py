@@ -2,6 +2,9 @@
 
 highdicom lays the file out. It is shown clean stand-ins for the source's frames, because it refuses cines and
 malformed attributes, and would quote a patient's name in doing so. The true references are put in afterwards.
+
+The SEG of a photograph, radiograph or cine has no frame of reference. dcmqi needs a plane all the same, so it gets a
+nominal one: axial, at the origin, with frames 1 mm apart.
 """
 
 import io
