@@ -1,4 +1,4 @@
-"""`slicer_logic`, in the interpreter that `make slicer-install` sets up: slicer-core has no wheel for this one."""
+"""Objects in the interpreter that `make slicer-install` sets up: slicer-core has no wheel for this one."""
 
 import pickle
 import subprocess
@@ -7,34 +7,44 @@ from pathlib import Path
 
 import pytest
 
-PYTHON = Path(__file__).parents[2] / ".venv/slicer/bin/python"
+ROOT = Path(__file__).parents[2]
+PYTHON = ROOT / ".venv/slicer/bin/python"
 REQUEST = {"result_extension": ".nrrd", "result_dtype": "uint8"}
 
 needs_slicer = pytest.mark.skipif(not PYTHON.exists(), reason="`make slicer-install` has not been run")
 
 
 @cache
-def _worker():
-    command = [PYTHON, "-I", Path(__file__).with_name("slicer_logic.py")]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+def _worker(module):
+    return subprocess.Popen([PYTHON, "-EsB", "-m", module], cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
-def _call(number, method, *arguments):
-    pickle.dump((number, method, arguments), _worker().stdin)
-    _worker().stdin.flush()
+def _call(module, number, method, *arguments):
+    pickle.dump((number, method, arguments), _worker(module).stdin)
+    _worker(module).stdin.flush()
     try:
-        return pickle.load(_worker().stdout)
+        return pickle.load(_worker(module).stdout)
     except EOFError:
         _worker.cache_clear()
         pytest.fail(f"Slicer failed in {method}; its traceback is on stderr")
 
 
-class Slicer:
-    """A `slicer_logic.Slicer` in that process."""
-
-    def __init__(self, path, labels):
-        self.number = _call(None, "__init__", path, labels)
+class _Remote:
+    def __init__(self, *arguments):
+        self.number = _call(self.module, None, "__init__", *arguments)
 
     def __getattr__(self, name):
-        method = partial(_call, self.number, name)
-        return method() if name in ("values", "mask") else method
+        method = partial(_call, self.module, self.number, name)
+        return method() if name in ("values", "mask", "places") else method
+
+
+class Slicer(_Remote):
+    """A `slicer_logic.Slicer`."""
+
+    module = "tests.label.slicer_logic"
+
+
+class Panel(_Remote):
+    """A `slicer_panel.Panel`."""
+
+    module = "tests.label.clients.slicer_panel"

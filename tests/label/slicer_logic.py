@@ -1,4 +1,4 @@
-"""What the MONAI Label extension does in 3D Slicer, done with Slicer's own logic and no window.
+"""Loading, drawing on and saving a volume with 3D Slicer's own logic and no window.
 
 A script for the older Python that slicer-core has wheels for. Tests reach it through `remote_slicer`.
 """
@@ -15,17 +15,24 @@ import vtk
 from vtk.util import numpy_support
 
 
+def new_scene():
+    """A scene, the application's logic, which must be kept alive, and each module's logic by name."""
+    scene, application, modules = slicer.vtkMRMLScene(), slicer.vtkSlicerApplicationLogic(), {}
+    application.SetMRMLScene(scene)
+    kinds = {"Colors": "Color", "Volumes": "Volumes", "Segmentations": "SegmentationsModule", "Markups": "Markups"}
+    for name, kind in kinds.items():
+        modules[name] = logic = getattr(slicer, f"vtkSlicer{kind}Logic")()
+        logic.SetMRMLApplicationLogic(application)
+        application.SetModuleLogic(name, logic)
+        logic.SetMRMLScene(scene)
+    return scene, application, modules
+
+
 class Slicer:
     """A scene with one volume, and a segmentation of it with an empty segment for each label."""
 
     def __init__(self, path, labels):
-        self.scene, self.application, self.logic = slicer.vtkMRMLScene(), slicer.vtkSlicerApplicationLogic(), {}
-        self.application.SetMRMLScene(self.scene)
-        for name, kind in (("Colors", "Color"), ("Volumes", "Volumes"), ("Segmentations", "SegmentationsModule")):
-            self.logic[name] = logic = getattr(slicer, f"vtkSlicer{kind}Logic")()
-            logic.SetMRMLApplicationLogic(self.application)
-            self.application.SetModuleLogic(name, logic)
-            logic.SetMRMLScene(self.scene)
+        self.scene, self.application, self.logic = new_scene()
         self.volume = self.logic["Volumes"].AddArchetypeVolume(str(path), "image", 0)
         self.segmentation = self.scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
         self.segmentation.SetReferenceImageGeometryParameterFromVolumeNode(self.volume)
@@ -35,11 +42,11 @@ class Slicer:
 
     def values(self):
         """The volume, indexed (i, j, k)."""
-        return _array(self.volume)
+        return voxels_of(self.volume)
 
     def mask(self):
         """The segments, as 1, 2, ..., indexed (i, j, k)."""
-        return _array(self._labelmap())
+        return voxels_of(self._labelmap())
 
     def roi(self, mask):
         """What the extension sends for the tightest ROI round a mask: its lowest and highest corner in RAS."""
@@ -51,7 +58,7 @@ class Slicer:
     def show(self, path, labels):
         """Replace some segments by a label map's 1, 2, ..."""
         node = self.logic["Volumes"].AddArchetypeVolume(str(path), "label", 1)
-        self.logic["Segmentations"].ImportLabelmapToSegmentationNode(node, self.segmentation, _ids(labels))
+        self.logic["Segmentations"].ImportLabelmapToSegmentationNode(node, self.segmentation, string_array(labels))
 
     def draw(self, mask, folder):
         """Paint a mask that is indexed (i, j, k)."""
@@ -62,13 +69,13 @@ class Slicer:
         self.show(folder / "drawn.nrrd", self.labels)
 
     def save_volume(self, path):
-        return _save(self.volume, path)
+        return save_node(self.volume, path)
 
     def save_label(self, path):
         """Return the file and the parameters that Submit Label sends."""
         node = self.segmentation if path.name.endswith(".seg.nrrd") else self._labelmap()
         segments = [{"name": name, "idx": place} for place, name in enumerate(self.labels, 1)]
-        return _save(node, path), "", {"label_info": segments}
+        return save_node(node, path), "", {"label_info": segments}
 
     def save_segmentation(self, path, is_cropped):
         storage = self.segmentation.CreateDefaultStorageNode()
@@ -80,38 +87,43 @@ class Slicer:
     def _labelmap(self):
         node = self.scene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode")
         self.logic["Segmentations"].ExportSegmentsToLabelmapNode(
-            self.segmentation, _ids(self.labels), node, self.volume
+            self.segmentation, string_array(self.labels), node, self.volume
         )
         return node
 
 
-def _ids(labels):
+def string_array(labels):
     ids = vtk.vtkStringArray()
     for label in labels:
         ids.InsertNextValue(label)
     return ids
 
 
-def _array(node):
+def voxels_of(node):
     image = node.GetImageData()
     values = numpy_support.vtk_to_numpy(image.GetPointData().GetScalars())
     return values.reshape(*image.GetDimensions()[::-1], *values.shape[1:]).swapaxes(0, 2).copy()
 
 
-def _save(node, path):
+def save_node(node, path):
     storage = node.CreateDefaultStorageNode()
     storage.SetFileName(str(path))
     assert storage.WriteData(node)
     return str(path)
 
 
-if __name__ == "__main__":
-    answers, scenes = os.fdopen(os.dup(1), "wb"), []
+def serve(kind):
+    """Answer the calls of `remote_slicer` to objects of one class."""
+    answers, objects = os.fdopen(os.dup(1), "wb"), []
     os.dup2(2, 1)  # VTK prints its warnings
     with suppress(EOFError):
         while True:
             number, method, arguments = pickle.load(sys.stdin.buffer)
             if number is None:
-                scenes.append(Slicer(*arguments))
-            pickle.dump(len(scenes) - 1 if number is None else getattr(scenes[number], method)(*arguments), answers)
+                objects.append(kind(*arguments))
+            pickle.dump(len(objects) - 1 if number is None else getattr(objects[number], method)(*arguments), answers)
             answers.flush()
+
+
+if __name__ == "__main__":
+    serve(Slicer)

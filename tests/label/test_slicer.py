@@ -66,10 +66,10 @@ def server(studies):
         yield server
 
 
-def take(server, name):
+def take(server, name, tag="final"):
     """Return a submitted label's file, and take it out again."""
-    path = server.client.download_label(name, "final")
-    requests.delete(f"{server.url}/datastore/label", params={"id": name, "tag": "final"}).raise_for_status()
+    path = server.client.download_label(name, tag)
+    requests.delete(f"{server.url}/datastore/label", params={"id": name, "tag": tag}).raise_for_status()
     return path
 
 
@@ -85,8 +85,9 @@ def assert_prompts_land(server, slicer, image_id, **options):
 def assert_label_lands(server, slicer, image_id, folder):
     slicer.draw(slicer.values > 500, folder)
     for suffix in (".nii.gz", ".nrrd", ".seg.nrrd"):
-        server.client.save_label(image_id, *slicer.save_label(folder / f"label{suffix}"))
-        stored = take(server, image_id)
+        path, _, params = slicer.save_label(folder / f"label{suffix}")
+        server.client.save_label(image_id, path, "review", params)  # read as a final one is, but not slowly learnt
+        stored = take(server, image_id, "review")
         assert np.array_equal(nibabel.load(stored).get_fdata(), TRUTH)
     return stored
 
