@@ -1,4 +1,4 @@
-"""The viewers' requests, replayed on a real server with two labels. ITK is the reader that Slicer uses."""
+"""What the real clients in clients/ cannot ask here, on a real server with two labels. ITK is Slicer's reader."""
 
 import base64
 import hashlib
@@ -82,10 +82,7 @@ def test_the_datastore_names_what_is_downloaded(server):
             assert answer.content.startswith({".png": b"\x89PNG", ".nrrd": b"NRRD"}[entry["image"]["ext"]])
 
 
-def test_slicer_is_told_the_models_and_can_download_a_sample(server):
-    info = server.client.info()
-    assert [model["type"] for model in info["models"].values()] == ["segmentation", "vista3d", "deepgrow", "scribbles"]
-    assert info["labels"] == ["disc", "square"] and info["models"]["proposal"]["labels"] == {"disc": 1, "square": 2}
+def test_a_sample_can_be_downloaded_by_a_slicer_on_another_machine(server):
     sample = server.client.next_sample("random", {})
     download = requests.get(f"{server.url}/datastore/image", params={"image": sample["id"]}).content
     assert sample["checksum"] == f"SHA256:{hashlib.sha256(download).hexdigest()}"
@@ -110,31 +107,12 @@ def test_slicer_on_a_turned_photograph(server, tmp_path, suffix):
     assert np.array_equal(stored(server, "turned.jpg"), truth * 100)
 
 
-def test_slicer_on_a_series(server, studies, tmp_path):
-    (values, truth), name = ball(), "series"
+def test_a_series_is_offered_as_itk_reads_its_files(server, studies):
+    values, name = ball()[0], "series"
     original = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(studies / name)))
     view = opened(server, name)
     assert np.array_equal(itk_array(view), values)
     assert np.allclose(grid(SimpleITK.ReadImage(view)), grid(original), atol=1e-4)
-
-    clicks = {"label": "square", "foreground": [[38, 13, 2]], "background": [], "roi": [49, 27, 3, 23, 0, 5]}
-    path, _ = server.client.infer("clicks", name, {**SLICER, **clicks})
-    assert np.allclose(grid(SimpleITK.ReadImage(path)), grid(original), atol=1e-4)
-    assert itk_array(path)[2, 13, 38] == 1 and dice(itk_array(path), truth) > 0.6
-
-    server.client.save_label(name, itk_label(tmp_path / "label.nii.gz", truth * 2, view), params=dict(SEGMENTS))
-    assert np.array_equal(stored(server, name), truth * 200)
-
-
-def test_slicer_clicks_answer_for_one_label(server):
-    truth = scene(1)[1]
-    row, column = np.argwhere(truth == 2).mean(axis=0).astype(int).tolist()
-    for params in ({"label": "square"}, {}):  # OHIF does not say which label it is
-        path, answer = server.client.infer(
-            "clicks", "scene_1.png", {**SLICER, **params, "foreground": [[column, row, 0]]}
-        )
-        assert answer["label_names"] == {"square": 1}
-        assert dice(itk_array(path)[0] == 1, truth == 2) > 0.85
 
 
 def test_slicer_segmentation_with_layers_and_a_crop(server, tmp_path):
@@ -171,16 +149,8 @@ def test_slicer_on_an_image_opened_by_hand(server, studies, tmp_path):
     (studies / "mine.png").unlink()
 
 
-def test_ohif_asks_by_series_and_exchanges_bare_voxels(server):
+def test_a_series_takes_bare_voxels_by_its_uid_and_keeps_its_patient_secret(server):
     truth, query = ball()[1], {"image": scenes.SERIES_UID}
-    params = {**SLICER, "result_compress": False, "foreground": [[38, 13, 2]], "background": [[5, 30, 7]]}
-    answer = requests.post(
-        f"{server.url}/infer/clicks", params={**query, "output": "image"}, files={"params": (None, json.dumps(params))}
-    )
-    header, voxels = answer.content.split(b"\n\n", 1)
-    mask = np.frombuffer(voxels, np.uint8).reshape(truth.shape)
-    assert b"encoding: raw" in header and mask[2, 13, 38] == 1 and mask[7, 30, 5] == 0
-
     for dtype in (np.uint8, np.uint16):
         label = {"label": ("label.bin", truth.astype(dtype).tobytes())}
         requests.put(f"{server.url}/datastore/label", params=query, files=label).raise_for_status()
@@ -190,32 +160,12 @@ def test_ohif_asks_by_series_and_exchanges_bare_voxels(server):
     assert "secret" not in (info.text + json.dumps(server.client.datastore()) + server.log.read_text()).lower()
 
 
-def ohif(server, model, **params):
-    """The voxels that OHIF's panel gets for a picture."""
-    params |= {**SLICER, "result_compress": False, "restore_label_idx": False}
-    answer = requests.post(
-        f"{server.url}/infer/{model}",
-        params={"image": "scene_1.png", "output": "image"},
-        files={"params": (None, json.dumps(params))},
-    )
-    return np.frombuffer(answer.content.split(b"\n\n", 1)[1], np.uint8).reshape(HEIGHT, WIDTH)
-
-
-def test_ohif_names_the_clicked_label_to_its_default_model(server):
-    models, truth = server.client.info()["models"], scene(1)[1]
-    default = next(name for name in models if models[name]["type"] in ("deepgrow", "deepedit", "vista3d"))
-    on_disc = [*np.argwhere(truth == 1).mean(axis=0).astype(int).tolist()[::-1], 0]
-    mask = ohif(server, default, points=[on_disc, [0, 0, 0]], point_labels=[1, 0], label_prompt=[2])
-    assert set(mask.flat) == {0, 2} and mask[on_disc[1], on_disc[0]] == 2 and mask[truth == 2].mean() > 1.8
-    assert dice(ohif(server, default, label_prompt=[1]), truth == 1) > 0.85
-
-
-def test_an_ohif_click_with_no_label_adds_to_the_object_beside_it(server):
+def test_a_click_with_no_label_adds_to_the_object_beside_it(server):
     truth = scene(1)[1]
     for value in (1, 2):
         rows, columns = np.nonzero(truth == value)
         row, column = int(rows.max() + 4), int(columns.mean())
-        mask = ohif(server, "clicks", foreground=[[column, row, 0]], background=[])
+        mask = picture(server.client.infer("clicks", "scene_1.png", {"foreground": [[column, row]]})[0])
         assert mask[row, column] and mask[truth == value].mean() > 0.9 and not mask[truth == 3 - value].any()
 
 
