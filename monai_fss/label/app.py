@@ -184,6 +184,12 @@ class FewShotApp(MONAILabelApp):
             if self._saving:
                 self._saving.cancel()
 
+    def close(self) -> None:
+        """Stop what runs in the background, and `save`."""
+        self.rest.stop()
+        self._lock.end()
+        self.save()
+
     def _update(self) -> None:
         with self._lock:
             self.learner.store.notice_changes()

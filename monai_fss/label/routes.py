@@ -17,7 +17,7 @@ from starlette.responses import FileResponse, Response
 from urllib3 import encode_multipart_formdata
 
 from monai_fss.io.images.reading import read_geometry, read_image
-from monai_fss.io.own_folders import RESULTS
+from monai_fss.io.own_folders import MASKS, RESULTS
 from monai_fss.label.app import FewShotApp
 from monai_fss.label.page.display import describe, encode_slices, upright_grid
 from monai_fss.label.page.drafts import Drafts
@@ -126,7 +126,7 @@ async def progress(app: App, request: Request) -> Response:
     files = ReportFiles(app.learner.store, app.rest.output)
     addresses = {"report": files.address(REPORT), "table": files.address(RESULTS)}
     links = {name: f"report/{quote(address)}" for name, address in addresses.items() if address}
-    rest = {**app.rest.state, **links, "output": str(app.rest.output)}
+    rest = {**app.rest.state, **links, "isStopping": app.rest.is_stopping, "masks": str(app.rest.output / MASKS)}
     response = _json(expected=app.expectation.state(), rest=rest)
     if HAS_LOGIN and links:  # A link carries no token. With no path, a cookie holds for /page, behind any proxy.
         token, secure = request.headers["authorization"].partition(" ")[2], request.url.scheme == "https"

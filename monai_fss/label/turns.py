@@ -39,6 +39,11 @@ class Turns:
         self._lock.release()
         self._acquire_when_quiet()
 
+    def end(self) -> None:
+        """Let background work take no more steps: a thread that is inside torch when Python exits aborts it."""
+        self.__enter__()
+        self._lock.release()
+
     def _acquire_when_quiet(self) -> None:
         while self._requests or time.monotonic() < self._last + QUIET_SECONDS:
             time.sleep(0.05)

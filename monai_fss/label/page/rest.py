@@ -49,6 +49,10 @@ class RestRun:
         self.output = learner.store.folder / OUTPUT
         self.state: dict[str, Any] = {"stage": "idle"}
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set() and self._thread.is_alive()
+
     def start(self) -> None:
         if self._thread.is_alive():
             raise InputError("The rest are being segmented already")

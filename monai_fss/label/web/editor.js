@@ -13,7 +13,7 @@ const HINTS = {
   eraser: "Paint over what was wrongly taken.",
   move: "Drag to move the image. Double-click to zoom in.",
 };
-const COMPARED = "#fff";
+const COMPARED = "#fff", BRUSH_STEP = 1.3;
 
 export class Editor {
   #labels; #canvas; #annotation = null; #label = 1; #tool = "add";
@@ -58,11 +58,6 @@ export class Editor {
     return this.#canvas.viewer.stage;
   }
 
-  // Why a wait may be long, until a prompt has been answered.
-  get excuse() {
-    return this.#hasPrompted ? "" : FIRST_PROMPT;
-  }
-
   set compared(mask) {
     this.#compared = mask;
     this.refresh();
@@ -105,7 +100,7 @@ export class Editor {
     const step = { PageUp: 1, PageDown: -1 }[key];
     if (step && this.#annotation?.scan.depth > 1) viewer.showSlice(viewer.sliceIndex + step * (shiftKey ? 10 : 1));
     else if (/^[1-9]$/.test(key) && key <= this.#labels.length) this.#chooseLabel(Number(key));
-    else if (key === "[" || key === "]") this.#canvas.brush = byId("brush-size").valueAsNumber = Math.min(Math.max(Math.round(byId("brush-size").value * (key === "]" ? 1.3 : 1 / 1.3)), 2), 150);
+    else if (key === "[" || key === "]") this.#scaleBrush(key === "]" ? BRUSH_STEP : 1 / BRUSH_STEP);
     else if (key === "Escape") this.#canvas.cancel();
     else if (key.startsWith("Arrow") || key === " ") return (target === this.stage || target === document.body) && this.#canvas.handleKey(event);
     else return viewer.handleKey(event);
@@ -122,7 +117,7 @@ export class Editor {
     return this.#edit(async (work, label) => {
       const { tool, box, voxel } = gesture, { models, scan } = this.#annotation;
       if (!box && !voxel) return work.stroked(label, gesture, tool === "brush");
-      doing(`${box ? "Outlining what is in the box" : "Following your click"}${scan.depth > 1 ? " through the slices" : ""}`, this.excuse);
+      doing(`${box ? "Outlining what is in the box" : "Following your click"}${scan.depth > 1 ? " through the slices" : ""}`, this.#hasPrompted ? "" : FIRST_PROMPT);
       const next = await (box ? models.box(work, label, box) : models.click(work, label, voxel, tool === "add"));
       this.#hasPrompted = true;
       if (next.mask.equals(work.mask)) say("That changed nothing. The brush and the eraser always do.");
@@ -157,6 +152,12 @@ export class Editor {
     this.#canvas.tool = this.#tool = tool;
     byId("tools").querySelector(`[value=${tool}]`).checked = true;
     this.#showControls();
+  }
+
+  // The slider rounds it, and keeps it in range.
+  #scaleBrush(factor) {
+    byId("brush-size").valueAsNumber *= factor;
+    this.#canvas.brush = byId("brush-size").valueAsNumber;
   }
 
   // Above the slider: the label's area on each slice, and a tick at those that are drawn.

@@ -7,12 +7,13 @@ import { Editor } from "./editor.js";
 import { Images } from "./images.js";
 import { Progress } from "./progress.js";
 import { Scan } from "./scan.js";
-import { doing, enqueue, isBusy, say } from "./status.js";
+import { doing, enqueue, inBackground, isBusy, say } from "./status.js";
 import { Versions } from "./versions.js";
 
 const KEPT = "Both are kept. Theirs is the dashed white outline: to go back to it, press Use under Versions and submit.";
+const PREPARING = "The model for clicks is getting ready. On a new machine it is fetched and compiled, which may take a minute.";
 
-let annotation = null, editor, versions, isLeaving = false;
+let annotation = null, labels, editor, versions, isLeaving = false;
 const openListed = (name) => leave(() => open(name));
 const images = new Images(openListed), progress = new Progress(openListed);
 
@@ -32,16 +33,16 @@ function leave(action) {
 }
 
 async function open(name) {
-  doing("Opening the image", editor.excuse);
+  doing("Opening the image");
   const scan = await Scan.open(name);
-  await show(new Annotation(scan, images.overview.labels, refresh));
+  await show(new Annotation(scan, labels, refresh));
   doing(`Finding the outline${scan.depth > 1 ? ` on ${scan.depth} slices` : ""}`, "You can look at the image meanwhile.");
   const isResumed = await annotation.load(), { rival, versions: { drafts } } = annotation;
   editor.showFullestSlice();
   if (rival) await warnOf(rival, "Someone submitted a label for this image after you began. Theirs is the dashed white outline. If you submit, both are kept.");
   else if (drafts.length) setText("notice", "There is other unsaved work on this image. See Versions.");
   if (isResumed) say("Your unsaved work is back.");
-  if (scan.depth === 1) scan.prepare().catch(() => {}); // the first click would fail alike, and say so
+  if (scan.depth === 1) inBackground(scan.prepare(), PREPARING); // if it fails, so will a click, which says why
 }
 
 async function show(next) {
@@ -52,6 +53,8 @@ async function show(next) {
   setText("notice", "");
   editor.show(next);
   await images.refresh();
+  // The server was started again with other labels.
+  if (JSON.stringify(images.overview.labels) !== JSON.stringify(labels)) location.reload();
   images.current = next?.scan.name;
   byId("finished").hidden = Boolean(next);
   refresh();
@@ -60,7 +63,7 @@ async function show(next) {
 }
 
 async function next(strategy = "random") {
-  doing(strategy === "random" ? "Choosing the next image" : "Looking for the least confident proposal", editor.excuse);
+  doing(strategy === "random" ? "Choosing the next image" : "Looking for the least confident proposal");
   const choose = async () => (await json("POST", `../activelearning/${strategy}`, {}, { copy: false })).id;
   let name = await choose();
   if (name && name === annotation?.scan.name) name = await choose();
@@ -70,11 +73,11 @@ async function next(strategy = "random") {
 }
 
 async function submit() {
-  doing("Saving the label, and learning from it", editor.excuse);
+  doing("Saving the label, and learning from it");
   const rival = await annotation.submit();
-  if (!rival) return next();
   await images.refresh();
-  await warnOf(rival, `Your label is saved. It replaced one that someone else submitted while you were working. ${KEPT}`);
+  if (!rival) await next();
+  else await warnOf(rival, `Your label is saved. It replaced one that someone else submitted while you were working. ${KEPT}`);
 }
 
 async function warnOf(rival, text) {
@@ -134,7 +137,8 @@ addEventListener("beforeunload", (event) => {
 leave(async () => {
   doing("Listing the images");
   await images.refresh();
-  const { labels, images: names, unsaved } = images.overview;
+  const { images: names, unsaved } = images.overview;
+  ({ labels } = images.overview);
   editor = new Editor(labels);
   versions = new Versions(editor);
   const name = [sessionStorage.getItem("image"), ...unsaved].find((each) => names.includes(each));

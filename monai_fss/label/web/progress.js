@@ -55,7 +55,7 @@ export class Progress {
 
   #showRest(rest) {
     const isRunning = rest.stage in RUNNING, bar = byId("rest-bar");
-    setText("rest-note", (RUNNING[rest.stage] ?? ENDED[rest.stage])(rest));
+    setText("rest-note", isRunning && rest.isStopping ? "Stopping…" : (RUNNING[rest.stage] ?? ENDED[rest.stage])(rest));
     byId("segment-rest").ariaDisabled = isRunning;
     bar.hidden = byId("stop-rest").hidden = !isRunning;
     if (rest.done) bar.value = rest.done / rest.total;
@@ -64,6 +64,6 @@ export class Progress {
     if (!rest.report) return;
     byId("report").href = rest.report;
     byId("table").href = rest.table;
-    setText("output", rest.output);
+    setText("output", rest.masks);
   }
 }

@@ -4,6 +4,7 @@ import { byId, setText } from "./dom.js";
 
 const PATIENCE_SECONDS = 4;
 let queue = Promise.resolve(), pending = 0, waiting = null, timer, note = "";
+const obstacles = new Map();
 
 export const isBusy = () => pending > 0;
 
@@ -11,6 +12,12 @@ export const isBusy = () => pending > 0;
 export function doing(text, excuse = "") {
   waiting = { text, excuse, since: performance.now() };
   show();
+}
+
+// The server answers one request at a time, so one that nobody waits for may be why another takes long.
+export function inBackground(promise, excuse) {
+  obstacles.set(promise, excuse);
+  promise.catch(() => {}).then(() => obstacles.delete(promise));
 }
 
 // What to say once nothing is being waited for.
@@ -38,6 +45,7 @@ function show() {
   const seconds = waiting ? Math.floor((performance.now() - waiting.since) / 1000) : 0;
   byId("editor").ariaBusy = isBusy();
   byId("status").classList.toggle("waiting", Boolean(waiting));
-  setText("doing", waiting ? `${waiting.text}… ${seconds >= PATIENCE_SECONDS ? waiting.excuse : ""}`.trim() : note);
+  const excuse = seconds >= PATIENCE_SECONDS ? (obstacles.values().next().value ?? waiting.excuse) : "";
+  setText("doing", waiting ? `${waiting.text}… ${excuse}`.trim() : note);
   setText("seconds", seconds >= 2 ? `${seconds} s` : "");
 }

@@ -19,6 +19,7 @@ class Annotator(Report):
         self.browser, self.run, self.size = browser, browser.execute_script, None
         screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        browser.set_script_timeout(110)  # within the driver's own limit
         browser.get(url)
         if wait:
             self.settle()
@@ -26,11 +27,21 @@ class Annotator(Report):
     def text(self, selector):
         return self.texts(selector)[0]
 
+    def wait_for(self, selector, text=""):
+        """Until there is such an element with a text that starts so. Polling would take the server's processor."""
+        script = """
+            const [selector, text, done] = arguments;
+            const isThere = () => document.querySelector(selector)?.textContent.startsWith(text);
+            const look = () => isThere() && done(watch.disconnect());
+            const watch = new MutationObserver(look);
+            watch.observe(document, { subtree: true, childList: true, attributes: true });
+            look()"""
+        self.browser.execute_async_script(script, selector, text)
+
     def settle(self):
-        self.wait(lambda: self.each("#editor", "node.ariaBusy") == ["false"])
-        if sizes := self.each(f"{SCENE} img", "[node.naturalWidth, node.naturalHeight]"):
-            self.run(f"return document.querySelector('{SCENE} img').decode()")
-            (self.size,) = self.each(f"{SCENE} img", "[node.naturalWidth, node.naturalHeight]") or sizes
+        self.wait_for("#editor[aria-busy=false]")
+        for size in self.each(f"{SCENE} svg", "[node.viewBox.baseVal.width, node.viewBox.baseVal.height]"):
+            self.size = tuple(size)
 
     def press(self, *keys):
         ActionChains(self.browser, 0).send_keys(*keys).perform()
@@ -89,6 +100,7 @@ class Annotator(Report):
     def picture(self):
         """The image on the screen, without its outlines, as (H, W) grey levels of its own size."""
         self.press("o")
+        self.picture_widths(SCENE)
         left, top, width, height = self.box(SCENE)
         screen = Image.open(io.BytesIO(self.browser.get_screenshot_as_png())).convert("L")
         self.press("o")
