@@ -67,21 +67,18 @@ def write_jobs(output: Path) -> Iterator[Job]:
 def _write(output: Path, folder: str, stem: str, samples: list[Sample]) -> Path:
     ledger = Ledger(output)
     for number, (pixels, mask) in enumerate(samples):
-        if mask.ndim == 3:
-            files = {"images": (_nifti(pixels).to_filename, "nii.gz"), "masks": (_nifti(mask).to_filename, "nii.gz")}
-        else:
-            files = {
-                "images": (Image.fromarray(pixels).save, "jpg"),
-                "masks": (Image.fromarray(mask).convert("L").save, "png"),
-            }
-        for part, (save, suffix) in files.items():
+        suffixes = ("nii.gz", "nii.gz") if mask.ndim == 3 else ("jpg", "png")
+        for part, array, suffix in zip(("images", "masks"), (pixels, mask), suffixes, strict=True):
             name = f"{folder}/{part}/{stem}_{number}.{suffix}"
             if ledger.is_intact(name) or not (output / name).exists():
                 with ledger.write(name) as path:
-                    save(path)
+                    _save(array, path)
     return output / folder
 
 
-def _nifti(slices: np.ndarray) -> nibabel.Nifti1Image:
-    """Stored as LPS, so that viewers show the slices as they were generated."""
-    return nibabel.Nifti1Image(slices.T.astype(np.uint8), np.diag([*np.multiply(VOXEL_MM, (-1, -1, 1)), 1]))
+def _save(array: np.ndarray, path: Path) -> None:
+    if path.suffix == ".gz":
+        affine = np.diag([*np.multiply(VOXEL_MM, (-1, -1, 1)), 1])  # LPS: viewers show the slices as generated
+        nibabel.save(nibabel.Nifti1Image(array.T.astype(np.uint8), affine), path)
+    else:
+        Image.fromarray(array).convert("L" if array.ndim == 2 else "RGB").save(path)
