@@ -14,7 +14,7 @@ from pathlib import Path
 from monai_fss.errors import InputError
 from monai_fss.io.atomic import atomic_write
 
-MAX_BYTES = 200_000_000
+MAX_BYTES = 500_000_000
 _SUFFIX = ".bin"
 
 logger = logging.getLogger(__name__)
@@ -40,26 +40,37 @@ def software_digest() -> str:
 
 
 def cached_bytes(key: str, make: Callable[[], bytes]) -> bytes:
-    """Return what is stored under ``key``, or ``make()`` and store it.
+    """Return what is stored under ``key``, or ``make()`` and store it."""
+    if (content := recall(key)) is None:
+        remember(key, content := make())
+    return content
 
-    An entry appears whole or not at all, so processes may race for it. A damaged one is made again.
-    """
-    path = cache_folder() / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
-    with suppress(OSError), path.open("rb") as file:
+
+def recall(key: str) -> bytes | None:
+    """Return what is stored under ``key``, unless it is missing or damaged."""
+    with suppress(OSError), (path := _path(key)).open("rb") as file:
         checksum, content = file.read(4), file.read()
         if checksum == _checksum(content):
             with suppress(OSError):
                 path.touch()
             return content
-    content = make()
+    return None
+
+
+def remember(key: str, content: bytes) -> None:
+    """Store ``content`` under ``key``. An entry appears whole or not at all, so processes may race for it."""
     try:
-        with atomic_write(path) as temporary:
+        with atomic_write(_path(key)) as temporary:
+            temporary.touch(0o600)  # a support's sums and file names are not for the machine's other users
             temporary.write_bytes(_checksum(content) + content)
     except InputError as error:
         logger.warning("%s. Every start is slow until XDG_CACHE_HOME names a folder that can be written.", error)
     with suppress(OSError):  # another process may be doing the same
-        _drop_least_used(path.parent)
-    return content
+        _drop_least_used(cache_folder())
+
+
+def _path(key: str) -> Path:
+    return cache_folder() / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
 
 
 def _drop_least_used(folder: Path) -> None:

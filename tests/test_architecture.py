@@ -25,6 +25,7 @@ LAYERS = [
     "transforms",
     "handlers",
     "inference.drawn",
+    "prompts",
     "support",
     "report",
     "inference",
@@ -79,7 +80,8 @@ def test_no_modules_import_each_other():
 
 def test_the_core_imports_only_declared_and_pinned_libraries():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {canonicalize_name(Requirement(line).name) for line in project["dependencies"]}
+    lines = project["dependencies"] + project["optional-dependencies"]["prompts"]
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
     pinned = {line.partition("==")[0] for line in (ROOT / "constraints.txt").read_text().splitlines()}
     assert declared <= set(map(canonicalize_name, pinned))
     providers = packages_distributions()

@@ -56,7 +56,9 @@ class Int8Linear(nn.Module):
         self.register_buffer("bias", bias.detach())
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """Map (B, T, in_features) to (B, T, out_features)."""
+        """Map (B, T, in_features) to (B, T, out_features), or (B, H, W, in_features) likewise."""
+        if tokens.ndim == 4:
+            return self(tokens.reshape(1, -1, tokens.shape[3])).reshape(*tokens.shape[:3], -1)
         tokens = (tokens - self.origin) * self.gain
         peak = (tokens if self.after_gelu else tokens.abs()).amax(-1, keepdim=True).clamp(min=1e-12)
         codes = torch.fake_quantize_per_tensor_affine(tokens * (self.steps / peak) + self.zero, 1.0, 0, 0, 255)
@@ -70,7 +72,8 @@ def quantise(model: nn.Module, images: Tensor) -> None:
 
     def replace(name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:
         # The call under way still ends in the old layer, which is then freed.
-        model.set_submodule(name, Int8Linear(layer, inputs[0].flatten(0, 1), after_gelu=name.endswith("mlp.fc2")))
+        after_gelu = name.endswith(("mlp.fc2", "mlp.proj_out"))
+        model.set_submodule(name, Int8Linear(layer, inputs[0].flatten(0, -2), after_gelu))
 
     for name, layer in model.named_modules():
         if type(layer) is nn.Linear:

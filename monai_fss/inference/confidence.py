@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 REVIEW_BELOW = 0.8
 UNLIKE_BELOW = 0.5
-# From the logit of the decoder's expected DSC to that of the true one. `benchmarks.confidence --calibrate` fits these.
+# From the logit of the decoder's expected DSC to that of the true one. `benchmarks confidence --calibrate` fits these.
 SLOPE, BUILT_IN_OFFSET = 0.77, -0.36
 STIFFNESS = 1.0  # of the offset against the supports: at a DSC of 0.85, eight of them move it half of the way
 MOST_IF_EMPTY = 0.85  # an object that is unlike the supports' can look as surely absent as none at all

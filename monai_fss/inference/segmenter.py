@@ -1,21 +1,31 @@
 """The Python interface."""
 
+import copy
+import hashlib
 import logging
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from monai.utils import convert_to_numpy
+from numpy.typing import ArrayLike
 
 from monai_fss.errors import InputError, printable
 from monai_fss.inference.bundle import build, open_bundle
-from monai_fss.inference.pipeline import Pipeline
+from monai_fss.inference.drawings import GivenDrawing
+from monai_fss.inference.pipeline import Item, Pipeline
+from monai_fss.inference.proposals import Proposal
 from monai_fss.inference.result import Result
-from monai_fss.io.folders.sources import find_images
+from monai_fss.io.folders.sources import Source, as_source, find_images
+from monai_fss.io.guards import naming
 from monai_fss.io.ledger import Ledger, backup_notes
+from monai_fss.prompts.prompts import Prompts, numbers
 from monai_fss.run.earlier_masks import MaskIndex
 from monai_fss.run.options import as_flag, as_format
 from monai_fss.run.results import ResultFolder
@@ -25,6 +35,8 @@ from monai_fss.support.support_set import SupportSet
 logger = logging.getLogger(__name__)
 
 Image = str | Path | np.ndarray | torch.Tensor
+
+_KINDS = "foreground", "background"
 
 
 class Segmenter:
@@ -75,6 +87,7 @@ class Segmenter:
         )
         self._ledger: Ledger | None = build(bundle, "ledger") if build(bundle, "output_dir") else None
         self._index: MaskIndex | None = None  # read once, or a loop over files would take quadratic time
+        self._open: tuple[object, Proposal] | None = None  # the image that was last prompted, and what tells it
         self.pipeline: Pipeline = build(bundle, "pipeline")
 
     @property
@@ -82,17 +95,37 @@ class Segmenter:
         """The supports in use. After ``add`` or ``remove``, call its ``apply``."""
         return self.pipeline.support
 
-    def __call__(self, image: Image, drawn: Image | None = None) -> Result:
+    def __call__(
+        self,
+        image: Image,
+        drawn: Image | None = None,
+        *,
+        foreground: ArrayLike | None = None,
+        background: ArrayLike | None = None,
+        box: ArrayLike | None = None,
+        label: int | str | None = None,
+    ) -> Result:
         """Segment a file, a DICOM series' folder, an array, or a channel-first ``MetaTensor``, in 2D or 3D.
-
-        ``drawn`` is a mask of a few slices of this volume or cine to complete: a file, or an array with the axes of
-        `Result.mask`.
 
         With ``output``, a file's mask is also saved under ``output/masks``. If a person has corrected the one there,
         that stays and is the result, with a confidence of NaN.
+
+        Args:
+            drawn: a mask of a few slices of this volume or cine to complete: a file, or an array with the axes of
+                `Result.mask`.
+            foreground: clicks on the object: ``(x, y)`` on a picture, and indices of `Result.mask` in a volume. To add
+                one, call again with all of them; the earlier ones are not worked out again.
+            background: clicks off it.
+            box: ``(x0, y0, x1, y1)`` round the object, or ``(x0, y0, z0, x1, y1, z1)``, which may be one slice thick.
+            label: the value or name that these prompts correct. By default, the one that they point at.
         """
+        hints = [() if clicks is None else clicks for clicks in (foreground, background)]
+        is_prompted = box is not None or any(numbers(*pair).size for pair in zip(_KINDS, hints, strict=True))
+        correct = partial(self._corrected, hints[0], hints[1], box, label) if is_prompted else None
         if self._ledger is None or not isinstance(image, str | Path):
-            return self.pipeline(image, drawn)
+            return (
+                correct(image, self.pipeline.drawings.of(image, drawn))[1] if correct else self.pipeline(image, drawn)
+            )
         sources = find_images(image).sources
         if len(sources) > 1:
             raise InputError(f"{image} holds several images: use segment_folder")
@@ -103,8 +136,12 @@ class Segmenter:
         folder.keep_earlier_names()
         folder.check()
         (task,) = folder.tasks
-        (item,) = self.pipeline.predict([self.pipeline.load(task.source, drawing)])
-        result = self.pipeline.finish(item)
+        if correct:
+            item, result, prompts = correct(task.source, drawing)
+            task = replace(task, prompts=prompts)
+        else:
+            (item,) = self.pipeline.predict([self.pipeline.load(task.source, drawing)])
+            result = self.pipeline.finish(item)
         if correction := folder.keep_correction(task, item):
             row, slices = correction
             notes = [f"{image}: {row['message']}"]
@@ -118,6 +155,27 @@ class Segmenter:
         self._ledger.backups.clear()
         return result
 
+    def _corrected(
+        self,
+        foreground: ArrayLike,
+        background: ArrayLike,
+        box: ArrayLike | None,
+        label: int | str | None,
+        image: Image | Source,
+        drawing: GivenDrawing | None,
+    ) -> tuple[Item, Result, str]:
+        """Return the image's item, its result after the prompts, and those spelt out."""
+        key = _digest(image), drawing and drawing.digest(), self.support.fingerprint, self.pipeline.network.prototype
+        if self._open is None or self._open[0] != key:
+            self._open = key, Proposal(self.pipeline, copy.deepcopy(image), drawing)
+        proposal = self._open[1]
+        values = [value for value, name in proposal.labels.items() if label in (value, name)]
+        if label is not None and not values:
+            raise InputError(f"label must be one of {', '.join(proposal.labels.values())}")
+        prompts = Prompts.on_image(foreground, background, box, proposal.geometry)
+        result = proposal.corrected(prompts, next(iter(values), None))
+        return proposal.item, result, f"{prompts} {result.value}"
+
     def segment_folder(self, images: str | Path) -> Summary:
         """Do what ``monai-fss segment`` does: write masks, the tables and a report to ``output``.
 
@@ -126,3 +184,13 @@ class Segmenter:
         self._index = None
         built = {"pipeline": self.pipeline, "preprocessing": self.pipeline.preprocessing}
         return build(open_bundle(**{**self._keys, **built, "dataset_dir": images}), "evaluator").run()
+
+
+def _digest(image: Image | Source) -> object:
+    """Differs between any two images, even if a file or an array was changed in place."""
+    if isinstance(image, str | os.PathLike | Source):
+        with naming(image):
+            return (source := as_source(image)), source.digest()
+    values = np.ascontiguousarray(convert_to_numpy(image))
+    described = type(image), values.shape, values.dtype, repr(getattr(image, "meta", None))
+    return described, hashlib.sha256(values.tobytes()).digest()

@@ -13,11 +13,9 @@ from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.pictures import rotate_upright
 from monai_fss.io.images.reading import read_geometry
 from monai_fss.io.masks.reading import read_named_mask
-from monai_fss.label.clicks import Prompts
 from monai_fss.label.grid import Grid, as_offered
+from monai_fss.prompts.prompts import Prompts, numbers
 from monai_fss.support.notes import some_of
-
-MOST_CLICKS = 500
 
 
 def read_label(path: Path, grid: Grid, labels: Mapping[int, str], params: Mapping[str, Any]) -> np.ndarray:
@@ -44,9 +42,8 @@ def read_label(path: Path, grid: Grid, labels: Mapping[int, str], params: Mappin
     return stored
 
 
-def read_prompts(request: Mapping[str, Any], grid: Grid) -> Prompts | None:
+def read_prompts(request: Mapping[str, Any], grid: Grid) -> Prompts:
     """Read ``foreground`` and ``background`` clicks and a ``roi``, all in the client's voxels (x, y[, z])."""
-    size, to_slices = np.array(grid.size), grid.to_slices
     if request.get("points") is not None:  # OHIF's form for a model of the type vista3d
         points, sides = _numbers(request, "points"), _numbers(request, "point_labels")
         if sides.shape != points.shape[:1]:
@@ -54,36 +51,17 @@ def read_prompts(request: Mapping[str, Any], grid: Grid) -> Prompts | None:
         request = {**request, "foreground": points[sides > 0].tolist(), "background": points[sides <= 0].tolist()}
     if request.get("foreground") == request.get("background"):  # OHIF, while its row "background" is selected
         request = {**request, "foreground": None}
-
-    def fractions(voxels: np.ndarray) -> np.ndarray:
-        return (voxels @ to_slices[:3, :3].T + to_slices[:3, 3] + 0.5) / grid.geometry.shape
-
-    clicks = []
-    for key in ("foreground", "background"):
-        points = _numbers(request, key)
-        if points.size and (points.ndim != 2 or points.shape[1] not in (3, 2 if size[2] == 1 else 3)):
-            raise InputError(f"{key} must be a list of [x, y, z] points, or of [x, y] on a picture")
-        if len(points) > MOST_CLICKS:
-            raise InputError(f"{key} has {len(points)} clicks, which is past the limit of {MOST_CLICKS}")
-        points = np.pad(points, ((0, 0), (0, 3 - points.shape[1]))) if points.size else np.zeros((0, 3))
-        if (outside := ((points < -0.5) | (points > size - 0.5)).any(axis=1)).any():
-            raise InputError(f"the click at {points[outside][0].tolist()} is outside the image of {size.tolist()}")
-        clicks.append(fractions(points))
-    roi, box = _numbers(request, "roi").ravel(), None
+    roi, corners = _numbers(request, "roi").ravel(), None
     if len(roi) == 6:  # Slicer: x0, x1, y0, y1, z0, z1
         corners = roi.reshape(3, 2).T
         if "result_dtype" in request:
             corners = _round_slicers_box(corners, grid.affine[:3, :3])
     elif len(roi) == 4:  # CVAT: x0, y0, x1, y1
-        corners = np.c_[roi.reshape(2, 2), [0, size[2] - 1]]
+        corners = np.c_[roi.reshape(2, 2), [0, grid.size[2] - 1]]
     elif len(roi):
         raise InputError("roi must be [x0, y0, x1, y1] or [x0, x1, y0, y1, z0, z1]")
-    if len(roi):
-        box = fractions(np.sort(corners, axis=0) + np.array([[-0.5], [0.5]]))
-        box = np.sort(box, axis=0).clip(0, 1)
-        if (box[0] >= box[1]).any():
-            raise InputError(f"the box {roi.tolist()} is outside the image of {size.tolist()}")
-    return Prompts(clicks[0], clicks[1], box) if box is not None or any(map(len, clicks)) else None
+    clicks = _numbers(request, "foreground"), _numbers(request, "background")
+    return Prompts.on_grid(*clicks, corners, grid.size, grid.to_slices)
 
 
 def _round_slicers_box(corners: np.ndarray, to_patient: np.ndarray) -> np.ndarray:
@@ -93,10 +71,7 @@ def _round_slicers_box(corners: np.ndarray, to_patient: np.ndarray) -> np.ndarra
 
 
 def _numbers(request: Mapping[str, Any], key: str) -> np.ndarray:
-    try:
-        return np.atleast_1d(np.asarray_chkfinite(request.get(key) or [], dtype=float))
-    except TypeError, ValueError, OverflowError:
-        raise InputError(f"{key} must hold lists of numbers, all of one length") from None
+    return numbers(key, request.get(key) or [])
 
 
 def _by_name(drawn: list[int], names: Mapping[int, str], labels: Mapping[int, str]) -> list[int]:

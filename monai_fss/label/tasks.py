@@ -14,17 +14,16 @@ from monailabel.interfaces.tasks.train import TrainTask
 
 from monai_fss.errors import InputError
 from monai_fss.inference.pipeline import Pipeline
+from monai_fss.inference.proposals import Proposal
 from monai_fss.inference.result import Result
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.folders.sources import Source
 from monai_fss.label.datastore import StudiesDatastore
 from monai_fss.label.drawn import complete_upload
-from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_prompts
 from monai_fss.label.learner import Learner
 from monai_fss.label.next_sample import RandomOrder
 from monai_fss.label.outgoing import MASK_SUFFIXES, contours, write_file, write_nrrd
-from monai_fss.label.proposals import Proposal, corrected, propose
 from monai_fss.label.ties import Fingerprint
 
 
@@ -72,22 +71,28 @@ class ProposalTask(InferTask):
         source, pipeline = request["image"], self._learner.pipeline
         version = pipeline.support.fingerprint, pipeline.support.has_object, Fingerprint(source).stamp
         proposal = _remembered(pipeline, source, *version)
-        return proposal.result, *self._mask(proposal, request, request["grid"](proposal.result.geometry))
+        return self._corrected(proposal, request)
 
-    def _mask(self, proposal: Proposal, request: dict[str, Any], grid: Grid) -> tuple[np.ndarray, dict[int, str]]:
-        """A (D, H, W) mask of label values, and the labels that it answers for."""
-        labels, mask = self._learner.labels, proposal.result.slices
+    def _corrected(self, proposal: Proposal, request: dict[str, Any]) -> tuple[Result, np.ndarray, dict[int, str]]:
+        """The result, its (D, H, W) mask of label values, and the labels that it answers for."""
+        labels = self._learner.labels
         value = next((value for value, name in labels.items() if name == request.get("label")), None)
         if value is None and request.get("label") and len(labels) > 1:
             raise InputError(f"label must be one of {', '.join(labels.values())}")
         asked = [value for place, value in enumerate(labels, 1) if place in (request.get("label_prompt") or ())]
         value = asked[0] if len(asked) == 1 else value
-        if prompts := read_prompts(request, grid):
-            inside, value = corrected(self._learner.pipeline, proposal, prompts, value)
-            mask = np.where(inside, mask.dtype.type(value), mask * (mask != value))
+        result: Result
+        if prompts := read_prompts(request, request["grid"](proposal.geometry)):
+            result = corrected = proposal.corrected(prompts, value)
+            value = corrected.value
+        else:
+            result = proposal.result
+            if request.get("prepare"):
+                proposal.prepare()
+        mask = result.slices
         if self.type == InferType.DEEPGROW and value is not None:
-            return mask * (mask == value), {value: labels[value]}
-        return mask * np.isin(mask, asked) if asked else mask, labels
+            return result, mask * (mask == value), {value: labels[value]}
+        return result, mask * np.isin(mask, asked) if asked else mask, labels
 
 
 class DrawnTask(ProposalTask):
@@ -103,7 +108,7 @@ class DrawnTask(ProposalTask):
 @lru_cache(maxsize=2)
 def _remembered(pipeline: Pipeline, source: Source, *version: object) -> Proposal:
     """Each click comes as a new request for the same image."""
-    return propose(pipeline, source)
+    return Proposal(pipeline, source)
 
 
 class NextSample(Strategy):

@@ -134,10 +134,11 @@ class SupportSums:
     def _with(self, sums: Mapping[str, Any]) -> SupportSums:
         return replace(self, **sums)
 
-    def to_tensors(self) -> dict[str, Tensor]:
-        """Return tensors to store. A symmetric sum is packed, in single precision."""
+    def to_tensors(self, exact: bool = False) -> dict[str, Tensor]:
+        """Return tensors to store. Unless ``exact``, a symmetric sum is packed, in single precision."""
         tensors = {name: total.cpu().contiguous() for name, total in self._sums().items()}
-        tensors |= {name: tensors[name].float()[_upper(len(tensors[name]))] for name in self._sums(SYMMETRIC)}
+        if not exact:
+            tensors |= {name: tensors[name].float()[_upper(len(tensors[name]))] for name in self._sums(SYMMETRIC)}
         return {**tensors, "channels": self.channels, "values": torch.tensor(self.values)}
 
     @classmethod
@@ -145,7 +146,8 @@ class SupportSums:
         """Undo :meth:`to_tensors`."""
         stored: dict[str, Any] = {name: tensor.cpu() for name, tensor in tensors.items()}
         packed = cls(values=tuple(stored.pop("values").tolist()), **stored)
-        return packed._with({name: _unpacked(total) for name, total in packed._sums(SYMMETRIC).items()})
+        symmetric = packed._sums(SYMMETRIC).items()
+        return packed._with({name: _unpacked(total) for name, total in symmetric if total.ndim == 1})
 
 
 def _upper(size: int) -> Tensor:

@@ -28,11 +28,12 @@ class Task:
     source: Source
     mask: str
     drawing: GivenDrawing | None = None
+    prompts: str = ""  # any clicks and box, spelt out
 
     @cached_property
     def drawn(self) -> str:
-        """A digest of the drawing, or ""."""
-        return self.drawing.digest() if self.drawing else ""
+        """A digest of the drawing, and the prompts; or ""."""
+        return (self.drawing.digest() if self.drawing else "") + self.prompts
 
     @cached_property
     def content(self) -> str:

@@ -1,5 +1,6 @@
 """Masks for supports that came with boxes, with a few drawn slices, or with nothing."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,12 +11,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from monai_fss.inference.drawn.completion import complete
+from monai_fss.networks import sam
 from monai_fss.networks.blocks import resize
 from monai_fss.networks.encoder import unit_rgb
 from monai_fss.networks.segnet import FewShotSegNet
 from monai_fss.networks.spectral import SpectralPartition
 from monai_fss.networks.sums import hypercolumns
 from monai_fss.networks.views import INPUT_SIZE, sample_view, to_input_size
+from monai_fss.prompts.plane import Plane
+from monai_fss.prompts.views import Views
 from monai_fss.support.labels import OBJECT
 from monai_fss.support.support import Box, Origin, Support, support_of
 
@@ -32,7 +36,7 @@ def with_masks(network: FewShotSegNet, support: Support) -> Support:
         return _completed(network, support)
     images, _ = support.tensors(network.prototype.readout.device)
     if support.boxes:
-        masks = _box_masks(network, images, support.boxes).cpu().numpy().astype(np.uint16)
+        masks = (_outlined if box_engine() == "SAM 2.1" else _voted)(network, images, _largest_first(support.boxes))
         return replace(support, masks=masks, origin="boxes")
     masks, fiedler, doubtful = (part.cpu().numpy() for part in spectral_masks(network, images))
     origin: Origin = "blank" if not masks.any() else "doubtful" if doubtful.all() else "found"
@@ -58,18 +62,42 @@ def spectral_masks(network: FewShotSegNet, images: Tensor) -> tuple[Tensor, Tens
     return resize(masks[:, None].float(), list(images.shape[2:]))[:, 0] > 0.5, fiedler, doubtful
 
 
-def _box_masks(network: FewShotSegNet, image: Tensor, boxes: Sequence[Box]) -> Tensor:
+def box_engine() -> str:
+    """Name what fills boxes. SAM is an extra, and is never downloaded for a support."""
+    return "SAM 2.1" if sam.is_installed() and sam.stored_weights() else "colour and texture"
+
+
+def _largest_first(boxes: Sequence[Box]) -> list[Box]:
+    """So that a nucleus is drawn over its cell."""
+    return sorted(boxes, key=lambda box: -(box.x1 - box.x0) * (box.y1 - box.y0))
+
+
+def _outlined(network: FewShotSegNet, image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
     """Return the (1, S, S) label values of the objects in the boxes of a (1, C, S, S) image."""
+    views, size = Views(image[0].permute(1, 2, 0).cpu().numpy(), image.device), image.shape[-1]
+    ends = [((box.y0, box.y1), (box.x0, box.x1)) for box in boxes]
+    spans = [tuple(slice(int(size * low), math.ceil(size * high)) for low, high in each) for each in ends]
+    inside = {}
+    for span in sorted(spans, key=views.around):  # each window is then encoded once
+        (plane := Plane(views, np.zeros((size, size), bool))).fill_box(span)
+        inside[span] = plane.mask[span].copy()
+    mask = np.zeros((size, size), np.uint16)
+    for box, span in zip(boxes, spans, strict=True):
+        mask[span][inside[span]] = box.value or OBJECT
+    return mask[None]
+
+
+def _voted(network: FewShotSegNet, image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
+    """`_outlined`, without SAM."""
     image, size = unit_rgb(image), image.shape[-1]
     mask = torch.zeros_like(image[:, 0], dtype=torch.int32)
-    # Largest first, so that a nucleus is drawn over its cell.
-    for box in sorted(boxes, key=lambda box: -(box.x1 - box.x0) * (box.y1 - box.y0)):
+    for box in boxes:
         width, height = CONTEXT * (box.x1 - box.x0), CONTEXT * (box.y1 - box.y0)
         window = image.new_tensor([[width, 0, box.x0 + box.x1 - 1], [0, height, box.y0 + box.y1 - 1], [0, 0, 1]])
         seen = sample_view(torch.ones_like(image[:, :1]), window[None, :2], GRID, "zeros")
         share = _fill_box(network, sample_view(image, window[None, :2], INPUT_SIZE), seen)
         mask[sample_view(share, window.inverse()[None, :2], size, "zeros")[:, 0] > 0.5] = box.value or OBJECT
-    return mask
+    return mask.cpu().numpy().astype(np.uint16)
 
 
 def _fill_box(network: FewShotSegNet, view: Tensor, seen: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from torch.nn import functional as F
 
+from monai_fss.support.masks import box_engine
 from monai_fss.support.selection import Record
 from monai_fss.support.support import Support
 
@@ -53,6 +54,8 @@ def describe(records: Mapping[str, Record], left_out: Mapping[str, str], labels:
         _ORIGINS.get(record.origin, "doubtful") if record.values else "with no object" for record in kept.values()
     )
     notes = [f"Supports: {', '.join(f'{count} {kind}' for kind, count in kinds.items())}."] if kept else []
+    if _ORIGINS["boxes"] in kinds:
+        notes.append(f"The objects in the boxes were outlined by {box_engine()}.")
     if len(labels) > 1:
         notes.append(f"Labels: {', '.join(f'{value}={name}' for value, name in labels.items())}.")
     volumes = [f"{name}: {record.note}." for name, record in kept.items() if record.note]

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from monai_fss.cache import software_digest
+from monai_fss.cache import cached_bytes, software_digest
 from monai_fss.errors import InputError
 from monai_fss.inference.drawn.drawing import Drawing
 from monai_fss.io.channels import Channels, check_channels, describe_channels, shared_channels
@@ -34,7 +34,7 @@ from monai_fss.support.dermoscopy import BuiltIn
 from monai_fss.support.files import Listed, Loader, list_folder, list_pairs
 from monai_fss.support.instances import merge_instances
 from monai_fss.support.labels import Labels, default_name, parse_labels
-from monai_fss.support.masks import with_masks
+from monai_fss.support.masks import box_engine, with_masks
 from monai_fss.support.notes import Example, describe, some_of
 from monai_fss.support.prototype_file import SavedPrototype
 from monai_fss.support.selection import Record, Selection
@@ -50,7 +50,7 @@ MOST_EXAMPLES = 24  # of the trusted supports, and again of the doubtful ones
 class _Entry(NamedTuple):
     record: Record
     load: Loader
-    example: Example | None = None
+    example: Callable[[], Example] | None = None
 
 
 class SupportSet:
@@ -86,6 +86,7 @@ class SupportSet:
         self._checked: tuple[str, SupportCheck | None] = "", None  # with the fingerprint that it holds for
         self._own_sums: dict[str, dict[str, Tensor]] = {}  # packed, of the supports that may be checked, by digest
         self._entries: dict[str, _Entry] = {}
+        self._remembered: tuple[str, dict[str, Record]] = "", {}  # a folder's key in the cache, and its supports
         self._totals: dict[str, SupportSums] | None = {}  # by `Record.group`; None when they must be summed afresh
         self._describe()
 
@@ -128,8 +129,21 @@ class SupportSet:
             self._checked = self.fingerprint, None
             if self._select().kept == self.selection.kept:
                 with suppress(InputError, OSError):  # the supports' files may have gone since they were learnt
-                    self._checked = self.fingerprint, self.checker(self)
+                    self._checked = self.fingerprint, self._run_check(self.checker)
         return self._checked[1]
+
+    def _run_check(self, checker: Callable[[SupportSet], SupportCheck | None]) -> SupportCheck | None:
+        """That of a folder is kept in the user's cache, as its sums are."""
+        key, records = self._remembered
+        if not key or records != self._records():
+            return checker(self)
+
+        def checked() -> bytes:
+            check = checker(self)
+            return json.dumps(check and [check.to_json(), check.disagreeing]).encode()
+
+        stored = json.loads(cached_bytes(f"{key} {self.fingerprint} {json.dumps(records)}", checked))
+        return stored and replace(SupportCheck.from_json(stored[0]), disagreeing=stored[1])
 
     @property
     def lacking(self) -> set[int]:
@@ -142,10 +156,13 @@ class SupportSet:
     @property
     def examples(self) -> list[Example]:
         """The first supports, with the masks used for them."""
+        examples = []
+        for *_, example in self._entries.values():
+            with suppress(InputError, OSError):  # a support that came from the cache is read now, and may have gone
+                examples += [example()] if example else []
+        left_out = self.left_out
         return [
-            replace(example, kept=False, note=self.left_out[key]) if key in self.left_out else example
-            for key, (_, _, example) in self._entries.items()
-            if example
+            replace(each, kept=False, note=left_out[each.name]) if each.name in left_out else each for each in examples
         ]
 
     def add(self, key: str, scan: Scan, mask: np.ndarray | None = None, box: Sequence | None = None) -> None:
@@ -170,9 +187,13 @@ class SupportSet:
             totals[record.group] = totals[record.group] + sums if record.group in totals else sums
         if record.origin == "mask" and sum(digest < record.digest for digest in self._own_sums) < MOST_CHECKED:
             self._own_sums = dict(sorted((self._own_sums | {record.digest: sums.to_tensors()}).items())[:MOST_CHECKED])
+        example = Example.of(key, support) if self._has_room(record) else None
+        self._entries[key] = _Entry(record, load, (lambda: example) if example else None)
+
+    def _has_room(self, record: Record) -> bool:
+        """Whether the report can show one more support of this kind."""
         shown = [entry.record.origin == "doubtful" for entry in self._entries.values() if entry.example]
-        has_room = shown.count(record.origin == "doubtful") < MOST_EXAMPLES
-        self._entries[key] = _Entry(record, load, Example.of(key, support) if has_room else None)
+        return shown.count(record.origin == "doubtful") < MOST_EXAMPLES
 
     @torch.no_grad()
     def remove(self, key: str) -> None:
@@ -217,15 +238,46 @@ class SupportSet:
         """Add a support folder, a saved prototype or ``(image, mask)`` pairs."""
         if support is None:
             return
+        folder = None
         if not isinstance(support, str | os.PathLike):
             listed = list_pairs(support, self._picked or None)
         elif (path := Path(support).expanduser().absolute()).is_dir() or path.suffix.lower() == ".json":
-            listed = list_folder(path, self._picked or None)
+            folder, listed = path, list_folder(path, self._picked or None)
         else:
             listed = self._read_saved(path)
         listed = listed if self._picked else merge_instances(listed)
         self._read = Listed({}, self._read.names | listed.names, self._read.notes + listed.notes)
-        for key, load in tqdm(listed.loaders.items(), "Supports", unit="image", disable=None, delay=1, leave=False):
+        if folder and not self._entries:
+            self._learn_once(folder, listed.loaders)
+        else:
+            self._learn(listed.loaders)
+
+    def _learn_once(self, folder: Path, loaders: Mapping[str, Loader]) -> None:
+        """Take a folder's sums from the user's cache if every support still reads the same, and else put them there."""
+        network = self.network
+        kinds = [repr(type(part)) for part in (self, network, network.encoder, network.decoder)]
+        engine = [
+            network.encoder.fast,
+            network.prototype.readout.device.type,
+            weights_digest(network.decoder.state_dict()),
+        ]
+        key = json.dumps([str(folder), self._basis(), kinds, engine, box_engine()])
+        if (state := SupportState.recall(key)) and state.holds(loaders):
+            self._totals = state.totals
+            for name, record in state.records.items():
+                example = functools.cache(functools.partial(self._example, name)) if self._has_room(record) else None
+                self._entries[name] = _Entry(record, loaders[name], example)
+        else:
+            self._learn(loaders)
+            SupportState(self._records(), self._summed()).remember(key)
+        self._remembered = key, self._records()
+
+    @torch.no_grad()
+    def _example(self, key: str) -> Example:
+        return Example.of(key, self.load(key))
+
+    def _learn(self, loaders: Mapping[str, Loader]) -> None:
+        for key, load in tqdm(loaders.items(), "Supports", unit="image", disable=None, delay=1, leave=False):
             try:
                 self.add_loader(key, load)
             except InputError as error:

@@ -11,6 +11,7 @@ from monai_fss.cli import main
 from monai_fss.errors import InputError
 from monai_fss.finetuning import finetune as finetuning
 from monai_fss.finetuning.finetune import Tuning
+from monai_fss.inference.proposals import Proposal
 from monai_fss.io.folders.pairing import pair_masks
 from monai_fss.io.folders.sources import find_images
 from monai_fss.io.images.reading import read_geometry
@@ -18,7 +19,6 @@ from monai_fss.io.masks.reading import read_mask
 from monai_fss.label import learner as learner_module
 from monai_fss.label.export import export_labels
 from monai_fss.label.learner import Learner
-from monai_fss.label.proposals import propose
 from monai_fss.label.store import LabelStore
 from monai_fss.label.tasks import FineTuneTask
 from monai_fss.networks import FewShotSegNet, SpectralPartition
@@ -47,12 +47,12 @@ def submit(learner, seed, value):
 
 
 def logits(learner):
-    return propose(learner.pipeline, scene(7)[0]).result.logits
+    return Proposal(learner.pipeline, scene(7)[0]).result.logits
 
 
 def test_with_no_label_dermoscopy_gets_the_built_in_prototype(start, shared_data):
     image = min((shared_data / "isic2017/validation/images").iterdir())
-    mask = propose(start(labels="mole,hair").pipeline, image).result.mask
+    mask = Proposal(start(labels="mole,hair").pipeline, image).result.mask
     assert set(mask.flat) == {0, 1} and dice(mask, Segmenter()(image).mask) >= 0.995
 
 
@@ -61,7 +61,7 @@ def test_with_no_label_another_image_gets_its_spectral_cut(start, network):
     image = pipeline.load(scene(0)[0])["image"][None]
     with torch.no_grad():
         cut = SpectralPartition()(network.encoder(image), image).mask
-    assert dice(propose(pipeline, scene(0)[0]).result.logits[0] > 0, cut[0]) > 0.95
+    assert dice(Proposal(pipeline, scene(0)[0]).result.logits[0] > 0, cut[0]) > 0.95
 
 
 def test_a_restart_encodes_only_what_changed(start, monkeypatch):
@@ -97,7 +97,7 @@ def test_a_label_teaches_only_with_the_image_that_it_was_drawn_on(start, studies
 def test_a_support_given_once_does_not_linger(start, tmp_path):
     pairs = [(scene(9)[0], scene(9)[1] == 1)]
     first = start(support=pairs)
-    assert dice(propose(first.pipeline, scene(7)[0]).result.mask, scene(7)[1] == 1) > 0.85
+    assert dice(Proposal(first.pipeline, scene(7)[0]).result.mask, scene(7)[1] == 1) > 0.85
     first.save()
     assert not start().support.has_object
     with pytest.raises(InputError, match="leave out --support"):
@@ -168,7 +168,7 @@ def test_a_stock_datastores_labels_are_taken_over_unless_unusable(start, studies
     itk_label(studies / "labels/final/scene_2.nrrd", scene(2)[1], studies / "scene_2.png")  # two labels, not one
     learner = start()
     assert len(learner.store.sources) == 3 and len(learner.support) == 1
-    assert dice(propose(learner.pipeline, scene(7)[0]).result.mask, scene(7)[1] == 2) > 0.85
+    assert dice(Proposal(learner.pipeline, scene(7)[0]).result.mask, scene(7)[1] == 2) > 0.85
     submit(learner, 1, 2)
     assert [path.name for path in (studies / "labels/final").glob("scene_1*")] == ["scene_1.png.png"]
     assert next((studies / "labels/replaced").rglob("scene_1.nii.gz")).read_bytes() == b"damaged"

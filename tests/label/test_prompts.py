@@ -2,59 +2,27 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from monai_fss.errors import InputError
 from monai_fss.io.geometry import Geometry
-from monai_fss.label.clicks import Prompts, correct
 from monai_fss.label.grid import Grid
 from monai_fss.label.incoming import read_label, read_prompts
 from monai_fss.label.next_sample import most_representative
+from monai_fss.prompts.prompts import Prompts
 from tests.label.scenes import HEIGHT, WIDTH, save, scene
-from tests.masks import dice
 
 GRID = Grid.of_file(Geometry((1, HEIGHT, WIDTH)))
 PIXELS, TRUTH = scene(0)
 
 
-def after(proposal, **request):
-    logits = np.where(proposal, 3.0, -3.0)[None]
-    return correct(logits, PIXELS[None], np.array(GRID.geometry.shape), read_prompts(request, GRID))[0] > 0
-
-
-def middle(value):
-    return [np.argwhere(np.equal(TRUTH, value)).mean(axis=0)[::-1].round().tolist()]
-
-
-def test_one_click_adds_or_removes_an_object():
-    assert dice(after(TRUTH == 1, foreground=middle(2)), TRUTH > 0) > 0.95
-    assert dice(after(TRUTH > 0, background=middle(2)), TRUTH == 1) > 0.95
-    assert np.array_equal(after(TRUTH == 1, foreground=middle(1), background=middle(2)), TRUTH == 1)
-
-
-@pytest.mark.parametrize("proposal", [TRUTH > 0, TRUTH == 2, TRUTH == 9])
-def test_a_box_finds_its_object_and_nothing_outside(proposal):
-    disc = np.argwhere(TRUTH == 1)[:, ::-1]
-    (x0, y0), (x1, y1) = disc.min(axis=0), disc.max(axis=0)
-    mask = after(proposal, roi=[x0, y0, x1, y1])
-    assert dice(mask, TRUTH == 1) > 0.9 and mask.sum() == mask[y0 : y1 + 1, x0 : x1 + 1].sum()
-    assert np.array_equal(mask, after(proposal, roi=[x1, x0, y1, y0, 1, -1]))
-
-
-@settings(derandomize=True, deadline=None, max_examples=20)
-@given(st.dictionaries(st.tuples(st.integers(0, 9), st.integers(0, 5)), st.booleans(), min_size=1, max_size=12))
-def test_every_click_ends_on_its_own_side(clicks):
-    points = {side: [[20 * x + 5, 20 * y + 5] for (x, y), on in clicks.items() if on == side] for side in (True, False)}
-    mask = after(TRUTH == 1, foreground=points[True], background=points[False])
-    assert all(mask[y, x] == side for side in points for x, y in points[side])
-
-
-def test_a_click_in_a_volume_reaches_by_millimetres_not_by_slices():
-    prompts = Prompts(np.array([[0.5, 0.5, 0.5]]), np.zeros((0, 3)))
-    logits, pixels = np.full((21, 32, 32), -3.0), np.zeros((21, 32, 32, 1), np.uint8)
-    thin, thick = (correct(logits, pixels, np.array([21 * mm, 32, 32]), prompts) > 0 for mm in (1, 4))
-    assert thin.any(axis=(1, 2)).sum() == thin.any(axis=(0, 2)).sum() > 2 * thick.any(axis=(1, 2)).sum()
+def test_each_clients_prompts_are_read_alike():
+    expected = Prompts(((0, 20, 10),), ((0, 40, 30),), (slice(0, 1), slice(6, 51), slice(5, 61)))
+    assert (
+        read_prompts({"foreground": [[10, 20]], "background": [[30, 40, 0]], "roi": [5, 6, 60, 50]}, GRID) == expected
+    )
+    ohif = {"points": [[30, 40, 0], [10.2, 19.7, 0]], "point_labels": [0, 1]}
+    assert read_prompts({**ohif, "roi": [60, 5, 50, 6, 1, -1]}, GRID) == expected
+    assert not read_prompts({"foreground": [], "roi": []}, GRID)
 
 
 @pytest.mark.parametrize(

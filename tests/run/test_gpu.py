@@ -8,9 +8,8 @@ import torch
 from monai_fss import Segmenter
 from monai_fss.data import find_images
 from monai_fss.inference import Box
-from monai_fss.label.clicks import Prompts
+from monai_fss.inference.proposals import Proposal
 from monai_fss.label.next_sample import RepresentativeOrder
-from monai_fss.label.proposals import corrected, propose
 from monai_fss.transforms import SpectralMask
 from tests.masks import dice, picture
 from tests.pretend_gpu import pretend_gpu
@@ -76,12 +75,13 @@ def test_a_volume_with_two_labels(tmp_path):
 
 def test_labels_proposal_clicks_and_next_sample(samples):
     negative, sources = 255 - picture(samples / "a.png"), find_images(samples / "images").sources[:3]
-    click = Prompts(np.array([[0.5, 0.5, 0.5]]), np.zeros((0, 3)), None)
     with pretend_gpu():
-        pipeline = Segmenter(device="cuda").pipeline
-        mask, _ = corrected(pipeline, propose(pipeline, negative), click, None)
+        segmenter = Segmenter(device="cuda")
+        pipeline = segmenter.pipeline
+        assert dice(Proposal(pipeline, negative).result.mask, picture(samples / "a_mask.png")) > 0.8
+        mask = segmenter(negative, foreground=[(128, 96)]).mask
         assert RepresentativeOrder(pipeline).choose(sources, []) in sources
-    assert dice(mask[0], picture(samples / "a_mask.png")) > 0.8
+    assert dice(mask, picture(samples / "a_mask.png")) > 0.8
 
 
 def test_the_spectral_transform(samples):
