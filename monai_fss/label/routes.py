@@ -69,7 +69,8 @@ async def image(app: App, image: str) -> Response:
     source = app.datastore().source(image)
     key, scan = app.datastore().key(source.name), read_image(source)
     slices, kind = encode_slices(scan.pixels, scan.geometry)
-    facts = json.dumps({"name": source.name, "key": key, **describe(scan.geometry)})
+    is_supported = app.learner.support.has_object
+    facts = json.dumps({"name": source.name, "key": key, "isSupported": is_supported, **describe(scan.geometry)})
     body, form = encode_multipart_formdata([("facts", facts), *(("slice", ("slice", each, kind)) for each in slices)])
     return Response(body, media_type=form)
 

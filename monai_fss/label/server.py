@@ -59,7 +59,7 @@ def serve(
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False
-    logging.getLogger("timeloop").disabled = True  # its lines would bury the address
+    logging.getLogger("timeloop").addFilter(lambda record: False)  # its lines would bury the address
     # uvicorn raises the signal again after it has stopped, which would otherwise skip the clean-up below.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with _bind(host, port) as listener, claim(labels_folder(studies, output)) as scratch:

@@ -63,7 +63,7 @@ class Expectation:
 
 
 def _why_unknown(support: SupportSet) -> str:
-    if support.selection.blend.weight:
+    if support.has_object and support.selection.blend.weight:
         return "These labels add to the built-in dermoscopy prototype. Go by each proposal's confidence."
     return "It takes two labelled images that show the same object."
 

@@ -13,6 +13,10 @@ const HINTS = {
   eraser: "Paint over what was wrongly taken.",
   move: "Drag to move the image. Double-click to zoom in.",
 };
+const STARTS = {
+  picture: "With no label yet, this is a rough guess. Click on the object, or draw a box round it.",
+  volume: "Scroll to the middle of the object, and draw a box round it or click on it.",
+};
 const COMPARED = "#fff", BRUSH_STEP = 1.3;
 
 export class Editor {
@@ -75,9 +79,9 @@ export class Editor {
 
   // Unless the annotator is already looking elsewhere.
   showFullestSlice() {
-    const { work: { mask, isGuess }, scan: { depth } } = this.#annotation, { viewer } = this.#canvas;
+    const { work: { mask }, scan: { depth } } = this.#annotation, { viewer } = this.#canvas;
     const areas = mask.slices.map((_, z) => mask.area(z));
-    if (depth > 1 && !isGuess && !mask.isEmpty && viewer.sliceIndex === depth >> 1) viewer.showSlice(areas.indexOf(Math.max(...areas)));
+    if (depth > 1 && !mask.isEmpty && viewer.sliceIndex === depth >> 1) viewer.showSlice(areas.indexOf(Math.max(...areas)));
   }
 
   refresh() {
@@ -164,7 +168,7 @@ export class Editor {
   #showProfile() {
     const work = this.#annotation?.work, depth = work?.mask.shape.depth ?? 1;
     if (depth === 1) return;
-    const areas = work.mask.slices.map((_, z) => (work.isGuess ? 0 : work.mask.area(z, this.#label))), most = Math.max(...areas, 1);
+    const areas = work.mask.slices.map((_, z) => work.mask.area(z, this.#label)), most = Math.max(...areas, 1);
     this.#profile.setAttribute("viewBox", `0 0 ${depth - 1} 1`);
     this.#profile.replaceChildren(
       svg("path", { class: "areas", d: `M0 1${areas.map((area, z) => `L${z} ${1 - area / most}`).join("")}V1Z` }),
@@ -183,7 +187,7 @@ export class Editor {
     byId("drawn").checked = drawn.includes(this.#canvas.viewer.sliceIndex);
     setText("drawn-slices", drawn.length ? `Drawn: ${drawn.toSorted((a, b) => a - b).map((z) => z + 1).join(", ")}` : "Correct a slice or a few, then complete the object from those.");
     byId("brush").hidden = this.#tool !== "brush" && this.#tool !== "eraser";
-    const guess = "With no label yet, this is a rough guess. Click on the object, or draw a box round it.";
-    setText("hint", work?.isGuess && this.#tool === "add" ? guess : HINTS[this.#tool]);
+    const isStart = work?.isGuess && this.#tool === "add";
+    setText("hint", isStart ? STARTS[annotation.scan.depth > 1 ? "volume" : "picture"] : HINTS[this.#tool]);
   }
 }

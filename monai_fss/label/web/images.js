@@ -47,8 +47,11 @@ export class Images {
   #step(event) {
     const buttons = [...byId("image-list").querySelectorAll("button")], isSearch = event.target === byId("search");
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (isSearch && event.key === "Enter") buttons[0]?.click();
-    else if (step) (buttons[buttons.indexOf(event.target) + step] ?? (step < 0 ? byId("search") : event.target)).focus();
+    if (isSearch && event.key === "Enter" && buttons.length) {
+      byId("search").value = "";
+      buttons[0].click();
+      this.#list();
+    } else if (step) (buttons[buttons.indexOf(event.target) + step] ?? (step < 0 ? byId("search") : event.target)).focus();
     else return;
     event.preventDefault();
   }

@@ -11,6 +11,7 @@ import { doing, enqueue, inBackground, isBusy, say } from "./status.js";
 import { Versions } from "./versions.js";
 
 const KEPT = "Both are kept. Theirs is the dashed white outline: to go back to it, press Use under Versions and submit.";
+const UNREADABLE = 400;
 const PREPARING = "The model for clicks is getting ready. On a new machine it is fetched and compiled, which may take a minute.";
 
 let annotation = null, labels, editor, versions, isLeaving = false;
@@ -34,7 +35,10 @@ function leave(action) {
 
 async function open(name) {
   doing("Opening the image");
-  const scan = await Scan.open(name);
+  await start(await Scan.open(name));
+}
+
+async function start(scan) {
   await show(new Annotation(scan, labels, refresh));
   doing(`Finding the outline${scan.depth > 1 ? ` on ${scan.depth} slices` : ""}`, "You can look at the image meanwhile.");
   const isResumed = await annotation.load(), { rival, versions: { drafts } } = annotation;
@@ -62,14 +66,20 @@ async function show(next) {
   progress.refresh();
 }
 
-async function next(strategy = "random") {
+async function next(strategy = "random", skipped = new Map()) {
   doing(strategy === "random" ? "Choosing the next image" : "Looking for the least confident proposal");
   const choose = async () => (await json("POST", `../activelearning/${strategy}`, {}, { copy: false })).id;
   let name = await choose();
   if (name && name === annotation?.scan.name) name = await choose();
-  if (!name) await show(null);
-  else if (name === annotation?.scan.name) say("This is the only image without a label.");
-  else await open(name);
+  if (!name) return show(null);
+  if (name === annotation?.scan.name) return say("No other image is left to label.");
+  doing("Opening the image");
+  const scan = await Scan.open(name).catch((error) => {
+    if (error.status !== UNREADABLE || skipped.has(name)) throw error;
+    skipped.set(name, error.message);
+  });
+  await (scan ? start(scan) : next(strategy, skipped));
+  if (!scan) setText("error", `Skipped. ${[...skipped.values()].join(". ")}`);
 }
 
 async function submit() {
@@ -88,10 +98,11 @@ async function warnOf(rival, text) {
 function refresh() {
   const { scan, work, draft, submitted, models, isReady } = annotation ?? {}, proposal = models?.proposal;
   setText("name", scan?.name ?? "");
+  const guess = scan?.depth > 1 ? "No proposal until there is a label" : "A guess";
   let state = "";
   if (isReady && !work.isUntouched) state = draft.failure ? `Your edits are not saved. ${draft.failure}` : "Edited, not submitted yet";
   else if (isReady && submitted) state = "Submitted";
-  else if (isReady && proposal) state = proposal.guess ? "A guess" : `Proposal, confidence ${proposal.confidence.toFixed(2)}${proposal.message && `: ${proposal.message}`}`;
+  else if (isReady && proposal) state = proposal.guess ? guess : `Proposal, confidence ${proposal.confidence.toFixed(2)}${proposal.message && `: ${proposal.message}`}`;
   setText("state", state);
   byId("state").className = draft?.failure ? "failed" : isReady && work.isUntouched && !submitted && proposal?.message ? "doubtful" : "";
   setText("submit-text", isReady && work.mask.isEmpty ? "Submit as empty" : "Submit");

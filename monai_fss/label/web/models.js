@@ -24,7 +24,12 @@ export class Models {
     return this.#proposal;
   }
 
-  async propose() {
+  // A volume's guess is the whole body, and takes a minute, so the page starts without it.
+  async propose(isSupported = this.#scan.isSupported) {
+    if (this.#scan.depth > 1 && !isSupported) {
+      this.#proposal = { mask: new Mask(this.#scan), guess: true, support: "" };
+      return new Work(this.#proposal.mask, { isUntouched: true, isGuess: true, hasDroppedGuess: true });
+    }
     this.#proposal = await this.#scan.infer("proposal");
     return new Work(this.#proposal.mask, { isUntouched: true, isGuess: this.#proposal.guess });
   }
@@ -81,7 +86,8 @@ export class Models {
   // One label's mask, as 1. `support` is the one that it should come from.
   async #answer(work, label, { box, foreground, background }, support = undefined) {
     if (!box && !foreground.length && (work.hasDroppedGuess || !background.length)) {
-      if (!this.#proposal || this.#proposal.support !== (support ?? this.#proposal.support)) await this.propose();
+      const isCurrent = this.#proposal && this.#proposal.support === (support ?? this.#proposal.support);
+      if (!isCurrent) await this.propose(Boolean(support ?? this.#scan.isSupported));
       const proposal = this.#proposal;
       if (proposal.guess && work.hasDroppedGuess) return { ...proposal, mask: new Mask(work.mask.shape) };
       if (!background.length) return { ...proposal, mask: proposal.mask.only(label) };

@@ -4,7 +4,7 @@ import { form, json, request } from "./api.js";
 import { readMask, writeMask } from "./nrrd.js";
 
 export class Scan {
-  // Besides `pictures` it has the server's facts: name, key, width, height, depth, aspect, directions and origin.
+  // Besides `pictures` it has the server's facts: name, key, isSupported, width, height, depth, aspect, and its place.
   static async open(image) {
     const fields = await (await request("GET", "image", { image })).formData();
     const pictures = fields.getAll("slice").map((file) => URL.createObjectURL(file));

@@ -46,10 +46,8 @@ export class Work {
     return this.with(this.mask.combine([region], (value, inside) => (inside && isAdded ? label : inside && value === label ? 0 : value)));
   }
 
-  // A volume's guess covers every slice, and nobody who starts to draw wants to erase all of those.
   stroked(label, stroke, isAdded) {
-    const start = isAdded && this.mask.shape.depth > 1 ? this.withoutGuess() : this;
-    const next = start.painted(label, strokeMask(this.mask.shape, stroke), isAdded);
+    const next = this.painted(label, strokeMask(this.mask.shape, stroke), isAdded);
     return next.mask.equals(this.mask) ? this : next.withDrawn(label, stroke.z);
   }
 

@@ -84,6 +84,15 @@ def wait_until_saved(page):
     )
 
 
+def test_with_no_label_a_volume_starts_empty(visit):
+    page = visit("series")
+    assert (
+        page.text("#state") == "No proposal until there is a label" and page.text("#submit-text") == "Submit as empty"
+    )
+    page.drag((38, 13), button=RIGHT_BUTTON)
+    assert not page.mask().any() and page.text("#doing").startswith("That changed nothing")
+
+
 def test_two_pictures_are_annotated_from_nothing_and_teach_the_next(visit, studies):
     page, truth = visit("scene_0.png"), studies.masks["scene_0.png"]
     assert page.text("#state") == "A guess" and page.text("#done") == "0 of 10 labelled"
@@ -248,6 +257,18 @@ def test_the_rest_is_segmented_into_a_report_and_the_least_confident_comes_next(
     page.find("#gallery .picture").click()
     page.wait(lambda: page.each("#inspector", "node.ariaBusy") == ["false"])
     assert page.text("#notice") == ""
+
+
+def test_an_unreadable_image_is_skipped_and_named(visit, studies):
+    (damaged := studies.folder / "damaged.png").write_text("no picture")
+    page = visit("scene_5.png")
+    for _ in range(2 * len(page.texts("#image-list li"))):  # the rest of one round, and the next
+        page.press("n")
+        if page.text("#error"):
+            break
+    damaged.unlink()
+    assert re.match(r"Skipped\. .*damaged\.png: is not a PNG", page.text("#error"))
+    assert page.text("#name") != "damaged.png" and page.text("#state")
 
 
 def test_the_page_keeps_the_guards(studies):
