@@ -1,7 +1,7 @@
 """The error that users can mend themselves, and how it is told to them."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,11 @@ def one_of(key: str, value: Any, choices: Collection[str]) -> str:
     if value not in list(choices):
         raise InputError(f"{key} must be one of {', '.join(choices)}, not {value!r}")
     return value
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """Name the first few, and count the rest."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

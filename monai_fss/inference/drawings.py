@@ -135,7 +135,7 @@ class Drawings:
         """Read the drawing on what `LoadScand` gave, if there is one."""
         if given is None:
             return self._of_support(image)
-        original, geometry = original_of(image, getattr(image, "applied_operations", ())), geometry_of(image)
+        original, geometry = original_of(image), geometry_of(image)
         if original is None:
             raise InputError("a drawing needs its image as LoadScand gives it, with no other transform")
         drawing = Drawing(original.read().permute(0, 2, 3, 1).numpy(), given.read(geometry), geometry)

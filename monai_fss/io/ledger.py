@@ -16,7 +16,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from monai_fss.digests import file_digest
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, some_of
 from monai_fss.io.atomic import atomic_write
 from monai_fss.io.own_folders import BACKUPS, LEDGER_FOLDER
 
@@ -64,8 +64,7 @@ def backup_notes(backups: Sequence[tuple[Path, str]]) -> list[str]:
     lines = []
     for folder in sorted({folder for folder, _ in backups}):
         names = sorted(name for each, name in backups if each == folder)
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        lines.append(f"Your own {', '.join(names[:3])}{more}: moved to {folder}")
+        lines.append(f"Your own {some_of(names, 3)}: moved to {folder}")
     return lines
 
 

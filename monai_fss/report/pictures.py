@@ -19,6 +19,7 @@ from monai_fss.io.images.reading import Scan, read_frames, read_image, to_scan
 
 THUMBNAIL_SIDE, COPY_SIDE, LARGEST_SIDE = 224, 1536, 4096
 MOST_VOXELS = 100_000_000  # of a volume's copy
+_WORTH_READING = 1.6 * THUMBNAIL_SIDE  # a copy's side, under which it is hardly sharper than what the network saw
 _BROWSERS_FORMATS = (*JPEG_FORMATS, "PNG", "BMP", "WEBP")
 
 
@@ -56,19 +57,33 @@ def source_backdrop(source: Source, scan: Scan, side: int = COPY_SIDE, small: np
     return Backdrop(scan.pixels, side, is_reduced and browser_shows(source, scan.geometry), small)
 
 
-def is_too_long(shape: Sequence[int]) -> bool:
-    """Say whether a (D, H, W) volume's copy would be hardly sharper than what the network saw."""
-    return math.prod(shape) > MOST_VOXELS and MOST_VOXELS // shape[0] < (1.6 * THUMBNAIL_SIDE) ** 2
-
-
-def read_sharp(source: Source, side: int = COPY_SIDE, shape: Sequence[int] = (1, 1, 1)) -> Scan:
-    """Read an image for a copy of at most ``side`` pixels. A large JPEG is decoded at a fraction of its size.
+def result_backdrop(source: Source, seen: Scan, side: int, *, is_quick: bool, is_ok: bool) -> Backdrop:
+    """Choose what the report keeps of an image that was segmented.
 
     Args:
-        shape: (D, H, W) if it is known, so that a very long volume's slices can be shrunk as they are read.
+        seen: the image as the network got it.
+        is_quick: whether the run is so quick, as dermoscopy is, that reading every image again would slow it.
+        is_ok: whether the result needs no review.
     """
+    geometry, is_long = seen.geometry, math.prod(seen.geometry.shape) > MOST_VOXELS
+    slice_pixels = MOST_VOXELS // geometry.shape[0]
+    if is_quick and is_ok and browser_shows(source, geometry):
+        return Backdrop(seen.pixels, side=0, is_linked=True)
+    if is_quick and seen.draft is not None:
+        scan = Scan(seen.draft, geometry)
+    elif is_long and slice_pixels < _WORTH_READING**2:  # a second reading would be the run's peak of memory
+        scan = seen
+    elif is_long and (source.is_volume or source.channel_files):
+        scan = read_image(source, math.isqrt(slice_pixels))
+    else:
+        scan = read_sharp(source, side)
+    return source_backdrop(source, scan, side, seen.pixels)
+
+
+def read_sharp(source: Source, side: int = COPY_SIDE) -> Scan:
+    """Read an image for a copy of at most ``side`` pixels. A large JPEG is decoded at a fraction of its size."""
     if source.is_volume or source.channel_files:
-        return read_image(source, math.isqrt(MOST_VOXELS // shape[0]) if math.prod(shape) > MOST_VOXELS else None)
+        return read_image(source)
     with naming(source):
         return to_scan(read_frames(source, side // 6), None)  # which keeps a third of `side` along the shorter edge
 

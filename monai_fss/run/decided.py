@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from monai_fss.errors import some_of
 from monai_fss.io.decisions import ACCEPTED, REJECTED, Decision, Decisions
-from monai_fss.support.notes import some_of
 
 
 class DecidedRows:

@@ -3,11 +3,9 @@
 import atexit
 import os
 from datetime import timedelta
-from typing import TypeVar
 
 import torch.distributed as dist
 
-T = TypeVar("T")
 PATIENCE = timedelta(days=7)  # shares of volumes can take very different times
 
 
@@ -18,8 +16,7 @@ def is_first_process() -> bool:
 
 def usable_cores() -> int:
     """Return this process's share of the cores that it may run on."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    return max((os.process_cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
 class Processes:
@@ -38,7 +35,7 @@ class Processes:
         """Return the indices that this process takes."""
         return range(self._rank, total, self._count)
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Return every process's value."""
         values = [value] * self._count
         if self._count > 1:

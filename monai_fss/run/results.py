@@ -25,15 +25,7 @@ from monai_fss.io.tables import write_table
 from monai_fss.metrics.size import count_columns, size_columns
 from monai_fss.report.overlays import has_overlay, save_overlay
 from monai_fss.report.page import REPORT, searched_folder
-from monai_fss.report.pictures import (
-    COPY_SIDE,
-    LARGEST_SIDE,
-    Backdrop,
-    browser_shows,
-    is_too_long,
-    read_sharp,
-    source_backdrop,
-)
+from monai_fss.report.pictures import COPY_SIDE, LARGEST_SIDE, result_backdrop
 from monai_fss.report.segmentation import write_segment_report
 from monai_fss.run.earlier_masks import EarlierMasks, MaskIndex, Notes, Task
 from monai_fss.run.objects import ObjectTable
@@ -274,20 +266,10 @@ class ResultFolder:
         return {"image": name, **mask, **verdict, **self._objects.save(name, slices, geometry)}
 
     def _save_overlay(self, task: Task, item: Item, slices: np.ndarray, status: str) -> None:
-        """Dermoscopy is so quick that reading every image again would slow it, so its `ok` results are only linked."""
-        source, geometry, small = task.source, item["geometry"], to_pixels(item["image"])
-        if self._support.with_built_in and status == "ok" and browser_shows(source, geometry):
-            backdrop = Backdrop(small, side=0, is_linked=True)
-        else:
-            original = original_of(item["image"], getattr(item["image"], "applied_operations", ()))
-            if self._support.with_built_in and original and original.draft is not None:
-                scan = Scan(original.draft, geometry)
-            elif is_too_long(geometry.shape):  # reading it again would be the run's peak of memory
-                scan = Scan(small, geometry)
-            else:
-                scan = read_sharp(source, self._copy_side, geometry.shape)
-            backdrop = source_backdrop(source, scan, self._copy_side, small)
-        save_overlay(self.ledger.output, source.name, backdrop, [slices], self._labels, geometry)
+        original, is_quick = original_of(item["image"]), self._support.with_built_in
+        seen = Scan(to_pixels(item["image"]), item["geometry"], original.draft if original else None)
+        backdrop = result_backdrop(task.source, seen, self._copy_side, is_quick=is_quick, is_ok=status == "ok")
+        save_overlay(self.ledger.output, task.source.name, backdrop, [slices], self._labels, seen.geometry)
 
 
 def _suffix(name: str) -> str:

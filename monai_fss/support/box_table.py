@@ -4,12 +4,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, some_of
 from monai_fss.io.folders.names import NameFinder
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.tables import column_key, number_parser, read_table
 from monai_fss.support.labels import UNNAMED, parse_labels
-from monai_fss.support.notes import some_of
 from monai_fss.support.support import Box
 
 _IMAGE_COLUMNS = ("image", "filename", "file", "imagename", "imageid", "path", "name")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from monai.utils import convert_to_numpy
 
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, some_of
 from monai_fss.io.annotations.annotation import VOID_VALUE
 from monai_fss.io.annotations.matching import Numbering, number_labels
 from monai_fss.io.annotations.owners import as_classes, class_folders, pair_annotations
@@ -23,7 +23,6 @@ from monai_fss.io.masks.values import label_values
 from monai_fss.networks.views import SUPPORT_SIZE
 from monai_fss.support.box_table import read_boxes
 from monai_fss.support.labels import OBJECT
-from monai_fss.support.notes import some_of
 from monai_fss.support.reviewed import reviewed_masks
 from monai_fss.support.strays import refuse_stray_labels
 from monai_fss.support.support import Box, Support, make_support

@@ -1,13 +1,14 @@
 """What a run tells the user about its support."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from torch.nn import functional as F
 
+from monai_fss.errors import some_of
 from monai_fss.support.masks import box_engine
 from monai_fss.support.selection import Record
 from monai_fss.support.support import Support
@@ -40,11 +41,6 @@ class Example:
         fiedler = None if support.fiedler is None else support.fiedler[index]
         digest = support.digest if support.origin == "mask" else ""
         return cls(name, thumbnail, masks[index, 0, ::2, ::2].numpy().copy(), fiedler, True, support.note, digest)
-
-
-def some_of(names: Sequence[str], most: int = 5) -> str:
-    """Name the first few, and count the rest."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def describe(records: Mapping[str, Record], left_out: Mapping[str, str], labels: Mapping[int, str]) -> list[str]:

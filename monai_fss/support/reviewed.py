@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, some_of
 from monai_fss.io.decisions import ACCEPTED, REJECTED, Decisions, decision_files, mask_digest
 from monai_fss.io.folders.sources import Source, as_source, find_images, find_masks
 from monai_fss.io.formats import stem
@@ -15,7 +15,6 @@ from monai_fss.io.images.reading import read_geometry
 from monai_fss.io.ledger import all_notes, is_intact
 from monai_fss.io.masks.reading import read_mask
 from monai_fss.io.own_folders import DECISIONS, MASKS
-from monai_fss.support.notes import some_of
 
 Notes = Mapping[str, Any]
 

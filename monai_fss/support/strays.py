@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, some_of
 from monai_fss.io.annotations.class_files import MASK_WORD
 from monai_fss.io.folders.sources import Source
 from monai_fss.io.formats import stem
 from monai_fss.io.images.reading import read_values
-from monai_fss.support.notes import some_of
 
 _LABEL_FOLDER = re.compile(rf"mask.*|maks|labels?t[rs]|segs|ann|ground|(.*[ _.-])?({MASK_WORD})|ground.?truth.*|rois?")
 _BOX_TABLE = re.compile(r".*box.*\.(csv|tsv|txt|xlsx?|ods|numbers|json)")

@@ -80,8 +80,13 @@ def geometry_of(image: torch.Tensor) -> Geometry:
     raise InputError("the image did not come from LoadScand, so the size and the orientation of its source are unknown")
 
 
-def original_of(image: torch.Tensor, operations: Sequence[Mapping[str, Any]]) -> Original | None:
-    """Return the way to the pixels that `LoadScand` made ``image`` from, if it is still as that left it."""
+def original_of(image: torch.Tensor, operations: Sequence[Mapping[str, Any]] | None = None) -> Original | None:
+    """Return the way to the pixels that `LoadScand` made ``image`` from, if it is still as that left it.
+
+    Args:
+        operations: its trace, where ``image`` is a row of a batch and so has none of its own.
+    """
+    operations = getattr(image, "applied_operations", []) if operations is None else operations
     originals = (operation.get(TraceKeys.EXTRA_INFO, {}).get("original") for operation in reversed(operations))
     return next((original for original in originals if original and original.gave(image)), None)
 
@@ -90,7 +95,7 @@ def finer_pixels(image: torch.Tensor, logits: torch.Tensor) -> np.ndarray | None
     """Return the (H, W, C) pixels of the picture that `LoadScand` made ``image`` from, if they are much finer."""
     if logits.ndim > 3 or max(geometry_of(image).shape[1:]) < FINER * max(logits.shape[1:]):
         return None
-    original = original_of(image, getattr(image, "applied_operations", ()))
+    original = original_of(image)
     return original.read()[0].permute(1, 2, 0).numpy() if original else None
 
 

@@ -11,7 +11,7 @@ from imagecodecs import png_encode
 from PIL import Image
 
 from monai_fss.io.folders.sources import Source, as_source, find_images
-from monai_fss.io.images.reading import read_geometry
+from monai_fss.io.images.reading import read_geometry, read_image
 from monai_fss.report import pictures, save_thumbnail
 from monai_fss.report.overlays import has_overlay, label_colour, overlay_name, read_thumbnail
 from monai_fss.report.page import searched_folder
@@ -108,9 +108,10 @@ def test_a_fiedler_map_shows_the_sign_of_small_values():
     assert other_blue > other_red + 20
 
 
-def test_a_long_volumes_copy_is_shrunk_and_a_very_long_one_is_not_read_again(tmp_path, monkeypatch):
-    assert pictures.is_too_long((1000, 512, 512))
-    assert not pictures.is_too_long((500, 512, 512)) and not pictures.is_too_long((1000, 256, 256))
-    nibabel.save(nibabel.Nifti1Image(np.ones((40, 40, 5), np.int16), np.eye(4)), tmp_path / "a.nii")
-    monkeypatch.setattr(pictures, "MOST_VOXELS", 5 * 20**2)
-    assert pictures.read_sharp(find_images(tmp_path).sources[0], shape=(5, 40, 40)).pixels.shape == (5, 20, 20, 1)
+@pytest.mark.parametrize(("room", "side"), [(500, 400), (380, 380), (350, 224)])
+def test_a_long_volumes_copy_is_shrunk_and_a_very_long_one_is_not_read_again(tmp_path, monkeypatch, room, side):
+    nibabel.save(nibabel.Nifti1Image(np.ones((400, 400, 5), np.int16), np.eye(4)), tmp_path / "a.nii")
+    (source,) = find_images(tmp_path).sources
+    monkeypatch.setattr(pictures, "MOST_VOXELS", 5 * room**2)
+    backdrop = pictures.result_backdrop(source, read_image(source, 224), 1536, is_quick=False, is_ok=True)
+    assert backdrop.pixels.shape == (5, side, side, 1)

@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -30,9 +28,7 @@ def toy():
 @pytest.fixture
 def shipped(network):
     """The shipped network, with a prototype and a decoder that a test may replace."""
-    twin = copy.copy(network)
-    twin._modules = dict(network._modules)
-    return twin
+    return network.with_prototype(network.prototype)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, some_of
 from monai_fss.io.annotations.annotation import VOID, Annotation, Renumbering, distinct_values
 
 _PLACEHOLDER = re.compile(r"(?:segment|label|object|) ?(\d{0,5})")
@@ -27,8 +27,7 @@ def real_names(annotation: Annotation | None) -> dict[int, str]:
 
 
 def listed(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(names[:_MOST_LISTED]) + (f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED))
+    return some_of(list(names), _MOST_LISTED)
 
 
 @dataclass(frozen=True)

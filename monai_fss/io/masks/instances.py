@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monai_fss.io.guards import MAX_LABELS
+from monai_fss.io.masks.ramps import has_one_value
 
 _FEWEST_OBJECTS = 5  # With fewer, 1, 2, 3 may as well be an organ, its tumour and its cyst.
 _MOST_CLASSES = 255
@@ -42,7 +43,7 @@ class Layout:
     def of(cls, mask: np.ndarray) -> Layout:
         """Measure (D, H, W) label values."""
         peak, is_volume = mask.max(), len(mask) > 1
-        if not peak or np.count_nonzero(mask) == np.count_nonzero(mask == peak):  # far quicker than sorting the pixels
+        if has_one_value(mask):
             return cls((int(peak),) if peak else (), is_volume)
         distinct, sizes = np.unique(mask[mask != 0], return_counts=True)
         values = tuple(distinct.tolist())

@@ -9,6 +9,12 @@ from monai_fss.io.guards import MAX_LABELS
 _MOST_PIXELS = 200_000  # A sample of this many decides.
 
 
+def has_one_value(mask: np.ndarray) -> bool:
+    """Whether it holds at most one value besides 0. That is far quicker than sorting its pixels."""
+    peak = mask.max()
+    return not peak or np.count_nonzero(mask) == np.count_nonzero(mask == peak)
+
+
 def is_ramp(grey: np.ndarray) -> bool:
     """Whether most of the whole values in (D, H, W) between 0 and the highest only blend or speckle the others."""
     peak = grey.max()

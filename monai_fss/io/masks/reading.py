@@ -18,6 +18,7 @@ from monai_fss.io.guards import UnusableError, naming
 from monai_fss.io.images.pictures import read_picture
 from monai_fss.io.images.reading import format_of, read_frames
 from monai_fss.io.masks.alignment import align
+from monai_fss.io.masks.ramps import has_one_value
 from monai_fss.io.masks.values import label_values
 
 
@@ -103,7 +104,7 @@ def _read_annotation(source: Source, annotation: Annotation, like: Geometry | No
         segments = ((values[own], _read_class(file, like)) for own, file in files.items() if own in values)
         return paint(like.stored_shape, segments, values), like
     labels, own = _read_stored(source, are_labels=len(annotation.names) > 1)
-    if len(annotation.names) == 1 and _is_one_object(labels):  # A picture of one label has 255, whatever its value.
+    if len(annotation.names) == 1 and has_one_value(labels):  # A picture of one label has 255, whatever its value.
         labels = (labels != 0) * np.uint16(next(iter(annotation.names)))
     return renumber(labels, annotation.names, values), own
 
@@ -111,14 +112,9 @@ def _read_annotation(source: Source, annotation: Annotation, like: Geometry | No
 def _read_class(file: Path, like: Geometry) -> np.ndarray:
     """Where one class is, in the order of the image's file."""
     mask = read_mask(file, like)
-    if not _is_one_object(mask):
+    if not has_one_value(mask):
         raise InputError(f"{file}: holds several labels, but its folder has a file for each class")
     return like.to_source(mask).T != 0
-
-
-def _is_one_object(labels: np.ndarray) -> bool:
-    peak = labels.max()
-    return not peak or np.count_nonzero(labels) == np.count_nonzero(labels == peak)
 
 
 def _read_slices(source: Source, like: Geometry | None) -> Drawn:

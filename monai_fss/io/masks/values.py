@@ -8,7 +8,7 @@ import numpy as np
 
 from monai_fss.io.guards import MAX_LABELS, UnusableError
 from monai_fss.io.masks.instances import Layout
-from monai_fss.io.masks.ramps import is_ramp, plateaus
+from monai_fss.io.masks.ramps import has_one_value, is_ramp, plateaus
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _ROUNDING = 0.01  # NIfTI's scale factor leaves whole numbers slightly off.
@@ -43,8 +43,7 @@ def label_values(values: np.ndarray, is_lossy: bool = False, *, are_labels: bool
             return _from_fractions(grey, are_labels)
         grey = whole
     peak = grey.max()
-    is_binary = np.count_nonzero(grey) == np.count_nonzero(grey == peak)
-    if not are_labels and (peak == _WHITE_16_BIT if is_binary else is_ramp(grey)):
+    if not are_labels and (peak == _WHITE_16_BIT if has_one_value(grey) else is_ramp(grey)):
         return _threshold(grey)
     return grey.astype(np.min_scalar_type(int(peak)), copy=False)
 
@@ -63,7 +62,7 @@ def _from_fractions(grey: np.ndarray, are_labels: bool) -> np.ndarray:
     peak = grey.max()
     if peak <= 1 + _ROUNDING:
         return (grey > 0.5).astype(np.uint8) if are_labels else _threshold(grey)
-    if not are_labels and np.count_nonzero(grey) == np.count_nonzero(grey == peak):
+    if not are_labels and has_one_value(grey):
         return _threshold(grey)
     whole = np.rint(grey)
     labels = np.where((np.abs(whole - grey) < 1e-4) & (grey < 0.98 * peak), whole, 0)
