@@ -1,4 +1,9 @@
-"""A per-user cache of bytes that are slow to make. Deleting it loses nothing."""
+"""A per-user cache of bytes that are slow to make. Deleting it loses nothing.
+
+It holds compiled graphs and the sums of support folders. Each caller's key names all that its entry depends on, so
+processes and machines may share the folder. A damaged entry is made again, and past `MAX_BYTES` the least recently used
+go.
+"""
 
 import functools
 import hashlib

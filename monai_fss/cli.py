@@ -13,8 +13,8 @@ INTERRUPTED = 130
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--support": {
         "type": Path,
-        "help": "a folder with images/ and masks/ or boxes.csv, a folder of images alone, or a saved prototype "
-        "(default: the built-in dermoscopy prototype)",
+        "help": "a folder with images/ and masks/ or boxes.csv, a data set, a saved prototype, or an output folder "
+        "with accepted masks (default: the built-in dermoscopy prototype)",
     },
     "--labels": {"help": "the mask values to use and their names, as in 255=nucleus,128=cytoplasm"},
     "--preset": {"default": "default", "help": "default, or accurate, which takes up to five times as long"},

@@ -1,4 +1,9 @@
-"""The CPU's fast path: a torch module, traced once, compiled by OpenVINO and kept in the user's cache."""
+"""The CPU's fast path: a torch module, traced once, compiled by OpenVINO and kept in the user's cache.
+
+An entry is keyed to the weights, the code, the versions of torch, timm and OpenVINO, and the kind of CPU. A run that
+finds its entries loads neither timm nor the encoder's weights. The first run with a support compiles the whole encoder.
+A new support compiles nothing, but a new number of labels or a tuned head compiles the decoder again.
+"""
 
 import ctypes
 import functools

@@ -1,4 +1,8 @@
-"""Training a head on a user's own masks, kept only if it wins on what was left out."""
+"""Training a head on a user's own masks, kept only if it wins on what was left out.
+
+Its logits are averaged with the decoder's. It is judged beside a prototype that has not seen those supports either. The
+decoder alone answers for labels that are added later.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,6 +1,13 @@
 """How far a result can be trusted when there is no truth to compare it with.
 
 The decoder was trained to foretell each outline's DSC. The supports then say how far that is out on their own task.
+
+A result goes to review for any of the reasons in `assess`. One that is unlike the support needs supports of its own
+kind, and one from unannotated supports needs masks or boxes. Where some supports are empty, an empty mask can pass, so
+`ok` does not rule an object out. Nor does confidence see a missed second object, or a pale margin that a person would
+have included.
+
+`SLOPE` and `BUILT_IN_OFFSET` were fitted on ISIC 2017's training masks. They change no mask.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,11 @@
-"""Which drawing belongs to an image: one that the user gave, or the mask of a support that is this very image."""
+"""Which drawing belongs to an image: one that the user gave, or the mask of a support that is this very image.
+
+A drawn label is one of the support's if both have the same name or, where either has none, the same value. The
+support's examples then join the drawn slices, and its other labels are segmented round the completed ones.
+
+A support's volume is recognised by its pixels, whatever its file's name, and a complete mask of it comes back as it is.
+A saved prototype holds no image, so it recognises none.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

@@ -1,4 +1,12 @@
-"""The pictures behind the outlines: reading them sharp enough to judge by, and encoding them for a browser."""
+"""The pictures behind the outlines: reading them sharp enough to judge by, and encoding them for a browser.
+
+A copy is a JPEG in the grey levels that the network saw, with at most `COPY_SIDE` pixels along a side, or
+`LARGEST_SIDE` for images in tiles. A volume's is shrunk to `MOST_VOXELS`, and past about 780 large slices to the
+network's size. Masks are exact up to `LARGEST_SIDE`.
+
+Where an image's own file is linked, the viewer looks where the run found it, and then at the same place relative to the
+page. If it is in neither, the viewer shows the copy and says so.
+"""
 
 import base64
 import math

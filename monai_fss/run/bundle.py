@@ -2,6 +2,15 @@
 
 MONAI tells a config neither where it lies nor which keys were given. Under ``python -m monai.bundle``, the command
 line tells both.
+
+Where the bundle departs from MONAI's defaults:
+
+- MONAI accepts a misspelt key, and succeeds on an empty data set. `start_run` and `find_images` refuse those. A call of
+  ``monai.bundle.run`` from Python has no command line, so its keys go unchecked.
+- It wraps every error in a traceback. Here the last line gives the cause of bad input.
+- It leaves ``bundle_root`` to the user. `own_root` finds it.
+- It passes ``false`` on as text, ``2024`` as a number and ``#`` as ``::``. `options` undoes that.
+- It evaluates text that starts with ``$``. The command and ``Segmenter`` pass values by reference, so text stays text.
 """
 
 import atexit

@@ -1,4 +1,7 @@
-"""People's decisions against the rows of one run: which still hold, and what to say of the rest."""
+"""People's decisions against the rows of one run: which still hold, and what to say of the rest.
+
+A decision holds until the mask's pixels or the image's bytes change. Its card then still shows it, with its note.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,7 @@
-"""Which files in an output folder are an image's masks from earlier runs, under whatever name."""
+"""Which files in an output folder are an image's masks from earlier runs, under whatever name.
+
+A folder of images counts as moved, and not as another one, if at least half of its equally named images are unchanged.
+"""
 
 import filecmp
 import os

@@ -1,4 +1,9 @@
-"""``objects.csv``. Each image's rows are a file of their own, so a run holds none in memory and can be resumed."""
+"""``objects.csv``. Each image's rows are a file of their own, so a run holds none in memory and can be resumed.
+
+An object is a connected component of one label, joined by sides or corners, across slices too. Objects are numbered
+from 1 for each image and label. ``centre_x``, ``centre_y`` and ``centre_z`` are the mean column, row and slice of the
+mask's file, from 0. The centre in millimetres is in RAS space: negate the first two for the LPS of DICOM and ITK.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,9 @@
-"""The files of ``--probabilities``. Each goes by its mask's name, and lasts only while it is up to date."""
+"""The files of ``--probabilities``. Each goes by its mask's name, and lasts only while it is up to date.
+
+They are float32, each label against the rest, in the order of the columns of ``results.csv``. A volume's NIfTI file has
+a fourth axis if there are several labels. A tilted or uneven series gets a (labels, columns, rows, slices) ``.npy``.
+They are the network's, so a corrected mask gets no new ones.
+"""
 
 from collections.abc import Callable, Iterable
 

@@ -1,4 +1,8 @@
-"""Sharing a folder among the processes that ``torchrun`` starts."""
+"""Sharing a folder among the processes that ``torchrun`` starts.
+
+Machines must share the images and the output folder. Each file has its own record there, so no process waits for a
+lock.
+"""
 
 import atexit
 import os

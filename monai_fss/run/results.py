@@ -1,4 +1,18 @@
-"""The output folder: masks, the tables and the report, and what of them an earlier run has done."""
+"""The output folder: masks, the tables and the report, and what of them an earlier run has done.
+
+What a later run does with an image's mask:
+
+- It keeps one that was made from the same bytes, drawing, support, weights, options, code and libraries, even if the
+  images have moved. It replaces any other, or removes it if the image now fails.
+- It keeps a corrected one and measures it, with no confidence. That goes to review if the settings have changed, or if
+  it is the newest of several corrections. If the image's pixels have changed, the image fails and the file stays.
+- It keeps an accepted one until the image changes or the decision is withdrawn. A rejected one is like any other.
+- It converts or renames a kept mask when the format or the image's name changes.
+- It leaves another program's file in a mask's place, and that image fails. Such a table or report stops the run.
+
+With ``overwrite`` every mask is made again, and whatever a person made or accepted moves to ``backups/``. No run reads
+or replaces a backup.
+"""
 
 import hashlib
 import shutil

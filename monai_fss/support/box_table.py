@@ -1,4 +1,9 @@
-"""Reading ``boxes.csv``."""
+"""Reading ``boxes.csv``.
+
+A box is two corners, or a corner with a width and a height, under any of the headings below. Letter case and separators
+in a heading do not count, so ``X_min`` is ``xmin``. An image's name may lack its suffix or its folder, and it has a row
+for each of its objects. Coordinates are pixels of the upright image, after any EXIF rotation.
+"""
 
 import re
 from collections.abc import Collection, Mapping, Sequence

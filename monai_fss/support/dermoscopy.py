@@ -1,4 +1,9 @@
-"""The built-in dermoscopy prototype beside a user's supports: they add to it, defer to it, or replace it."""
+"""The built-in dermoscopy prototype beside a user's supports: they add to it, defer to it, or replace it.
+
+They add to it if there is one label, the images look like dermoscopy, and their masks keep the lesions that it sees
+clearly. Lesions in unusual dermoscopy, such as of a nail, defer to it: they serve only the queries that resemble them,
+with no close view or pixel-level evidence. Any other support replaces it.
+"""
 
 import functools
 import math

@@ -1,4 +1,12 @@
-"""The saved prototype: a safetensors file of sums, with no code, no image and no file name in it."""
+"""The saved prototype: a safetensors file of sums, with no code, no image and no file name in it.
+
+It holds the sums of the supports' features and pixels, the scale, the labels' names, the channels, the expected DSC and
+any tuned head. Of complete volumes it also holds the mean mask on a coarse grid, and each label's size and side. These
+are derived from the images, so they carry no guarantee of privacy, least of all with one or two supports.
+
+A file from before version 4 has no scale and no pixel-level sums, so it sees each image whole. The expected DSC is that
+of the prototype without its tuned head.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,8 @@
-"""A run's output folder as a support: the masks in it that a person accepted or corrected, with their images."""
+"""A run's output folder as a support: the masks in it that a person accepted or corrected, with their images.
+
+A corrected mask that was then rejected does not serve. Images are read from where the last run found them, and one that
+has moved or changed is passed over.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Which labels there are, and which supports count. Each depends on all the supports, but not on their pixels."""
+"""Which labels there are, and which supports count. Each depends on all the supports, but not on their pixels.
+
+A spectral mask that is ragged or runs off the image is doubtful, and stays out. If all are, the built-in prototype
+serves for skin. For anything else they serve after all, and the run says so. An image with no mask stays out of a
+support with several labels, since nothing tells which one it shows.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""One support, cut down to what a prototype learns from it."""
+"""One support, cut down to what a prototype learns from it.
+
+A volume's mask counts as a few drawn slices if `Drawing.is_partial` says so, and is then completed before it is learnt.
+In any other, the blank slices are background. Up to `OBJECT_SLICES` labelled slices are learnt, shared among the
+labels, and up to `BACKGROUND_SLICES` blank ones.
+"""
 
 import hashlib
 from collections import defaultdict

@@ -29,6 +29,7 @@ def trimmed(masks: Tensor) -> Tensor:
     """Pull the outlines of (N, 1, S, S) masks in by a tenth of their radius, at most a fortieth of the image.
 
     Settled outlines are generous. Those of small lesions are left so, because people too draw them with a margin.
+    PH²'s outlines are tighter than ISIC's, so no one margin suits both.
     """
     size, area = masks.shape[-1], masks.mean((2, 3), keepdim=True)
     largeness = ((area - 0.02) / 0.07).clamp(0, 1)

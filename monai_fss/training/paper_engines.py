@@ -1,4 +1,12 @@
-"""The paper's episodic protocols on MONAI's engines, for its model and for the default one."""
+"""The paper's episodic protocols on MONAI's engines, for its model and for the default one.
+
+Training uses annotated supports and no augmentation, and one set of weights is tested with and without annotation.
+Images and masks are resized to ``image_size``, and scored there.
+
+In the overlays of ``configs/``, ``shots`` and ``support_annotation`` set the supports, and ``rounds`` how often each
+image is the query. ``train_classes`` defaults to all but ``test_classes``, and ``cache_rate`` is the share of images
+that stay in memory, at 0.6 MB each. With no model's overlay, a test protocol runs the default model.
+"""
 
 import json
 from collections.abc import Sequence

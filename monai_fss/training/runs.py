@@ -1,4 +1,12 @@
-"""The calls that ``train.json`` makes around MONAI's trainer."""
+"""The calls that ``train.json`` makes around MONAI's trainer.
+
+``prototype_views`` is the number of varied copies of each lesion in the built-in prototype. ``shortcut_views`` and
+``shortcut_steps`` are the distilled head's examples for each image, and its steps; ``--shortcut None`` leaves it out.
+``teachers`` may be ``[]``, which leaves out the real images that they would label.
+
+Under ``torchrun`` each process draws its own episodes, ``batch_size`` is for each, and the first saves. Machines must
+share ``output_dir``.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,9 @@
-"""A volume with what was drawn on it, and which slices that was."""
+"""A volume with what was drawn on it, and which slices that was.
+
+A label's slices may lie across any axis, adjacent or apart. Up to `MOST_CROSSING` may cross each other; each axis is
+then walked alone, and their logits are averaged. A cine's frames are its slices. A blank slice counts as not drawn, and
+only a mark of `EMPTY` says that the labels are not there.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
