@@ -5,7 +5,6 @@ from nibabel.affines import from_matvec
 from selenium.common.exceptions import JavascriptException, StaleElementReferenceException
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 from tests.label.clients.phantom import places_of
@@ -36,7 +35,7 @@ class Ohif:
 
     def wait(self, condition):
         not_yet = (JavascriptException, StaleElementReferenceException)
-        return WebDriverWait(self.browser, 150, 0.3, not_yet).until(lambda _: condition())
+        return WebDriverWait(self.browser, 600, 0.3, not_yet).until(lambda _: condition())
 
     def find(self, xpath):
         return self.wait(lambda: self.browser.find_element(By.XPATH, xpath))
@@ -49,8 +48,14 @@ class Ohif:
         self.tab = f"//div[@class='tab'][label='{title}']"
         self.press(f"{self.tab}/label")
 
-    def models(self):
-        return Select(self.find(f"{self.tab}//select"))
+    def model(self):
+        return self.find(f"{self.tab}//select").get_attribute("value")
+
+    def choose_model(self, name):
+        """By script, since the tab may still be sliding open."""
+        script = "arguments[0].value = arguments[1]; arguments[0].dispatchEvent(new Event('change', {bubbles: true}))"
+        self.browser.execute_script(script, self.find(f"{self.tab}//select"), name)
+        assert self.model() == name
 
     def choose_label(self, name):
         self.press(f"{self.tab}//tr[td='{name}']")

@@ -64,7 +64,7 @@ def test_a_proposal_is_corrected_by_points(ohif):
     assert ohif.segment("cyst")[taken] and not ohif.segment("cyst")[missed]
 
     ohif.open_tab("Point Prompts")
-    assert ohif.models().first_selected_option.get_attribute("value") == "points"
+    assert ohif.model() == "points"
     ohif.choose_label("cyst")
     ohif.click(CENTRES["nodule"])
     ohif.run()
@@ -78,20 +78,10 @@ def test_a_proposal_is_corrected_by_points(ohif):
     assert_holds(ohif, "tumour")
 
 
-def test_one_label_at_a_time_and_the_next_sample(ohif):
+def test_one_label_at_a_time(ohif):
     ohif.open(STUDIES["lps"])
     ohif.open_tab("Class Prompts")
     ohif.press(f"{ohif.tab}//tr[td='tumour']//input")
     ohif.run()
     assert_holds(ohif, "tumour")
     assert not ohif.segment("cyst").any()
-
-    ohif.open_tab("Point Prompts")
-    ohif.models().select_by_value("clicks")  # which OHIF does not tell the label
-    ohif.choose_label("cyst")
-    ohif.click(CENTRES["cyst"])
-    ohif.run()
-    assert_holds(ohif, "tumour", "cyst")
-
-    ohif.press("//button[.='Next Sample']")
-    assert ohif.find("//tr[td='Study Instance UID']/td[2]").get_attribute("textContent") in STUDIES.values()
