@@ -200,7 +200,7 @@ class FewShotApp(MONAILabelApp):
                 self._saving.start()
 
     def _basis(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Which support an answer comes from, and whether the image's proposal is only its spectral cut."""
+        """Which support an answer comes from, and whether it is only the image's spectral cut."""
         support = self.learner.support
         is_guess = not support.has_object and "unlike the support" in params.get("message", "")
         return {"support": support.fingerprint[:16] * support.has_object, "guess": is_guess}

@@ -1,5 +1,6 @@
 """What DSC to expect of the labels so far, worked out between requests."""
 
+import copy
 import logging
 import threading
 from typing import Any, cast
@@ -33,15 +34,13 @@ class Expectation:
             self._thread.start()
 
     def check(self) -> SupportCheck | None:
-        """Wait for the outcome. It starts again whenever a label comes or goes."""
+        """Wait for the outcome, which is of the labels as they are when it starts."""
         support = self._learner.support
         with self._one_at_a_time, self._turns.in_background():
-            while (version := _version(support)) != self._checked[0]:
+            if (version := _version(support)) != self._checked[0]:
                 try:
-                    check = support.check or check_supports(cast(SupportSet, _Yielding(support, self._turns)))
+                    check = support.check or check_supports(cast(SupportSet, _Snapshot(support, self._turns)))
                     self._checked, self._failure = (version, check), ""
-                except _OutdatedError:
-                    continue
                 except (InputError, OSError) as error:
                     self._checked, self._failure = (version, None), one_line(error)
                     logger.warning("The labels could not be checked. %s", self._failure)
@@ -72,19 +71,17 @@ def _version(support: SupportSet) -> object:
     return support.fingerprint, support.keys
 
 
-class _OutdatedError(Exception):
-    """The supports changed during their check."""
+class _Snapshot:
+    """A support set as it is now, which gives way to requests before each slow step.
 
-
-class _Yielding:
-    """A support set that gives way to requests before each slow step."""
+    Were the check to start again at each new label, it would never end beside a quick annotator.
+    """
 
     def __init__(self, support: SupportSet, turns: Turns) -> None:
-        self._support, self._turns, self._version = support, turns, _version(support)
+        self._support, self._turns = copy.copy(support), turns
+        vars(self._support).update({name: dict(each) for name, each in vars(support).items() if type(each) is dict})
 
     def __getattr__(self, name: str) -> Any:
         if name in _SLOW_STEPS:
             self._turns.give_way()
-            if _version(self._support) != self._version:
-                raise _OutdatedError
         return getattr(self._support, name)

@@ -49,7 +49,7 @@ export class Models {
       const wrong = mask.combine([answer.mask], (value, is) => (value === label) !== isInside && Boolean(is) === isInside);
       mask = work.with(mask).painted(label, wrong.componentAt(point), isInside).mask;
     }
-    return prompted(work, mask, label, { ...next, answer }, point[2]);
+    return this.#prompted(work, mask, label, { ...next, answer }, point[2]);
   }
 
   // Replaces the object in the box, and leaves its neighbours, even those that reach into it.
@@ -70,7 +70,7 @@ export class Models {
     };
     const replaced = Mask.fromSpans(shape, work.mask.only(label).components().filter(isReplaced).flat());
     const { mask } = work.painted(label, replaced, false).painted(label, answer.mask, true);
-    return prompted(work, mask, label, { ...list, answer }, z);
+    return this.#prompted(work, mask, label, { ...list, answer }, z);
   }
 
   // The label becomes what its drawn slices imply. One that is blank says that the object ends before it.
@@ -81,6 +81,12 @@ export class Models {
     const params = { label_info: [{ name }, { name: "empty" }], selected_label_name: name };
     const { mask } = await this.#scan.infer("drawn", params, drawing);
     return work.with(work.mask.combine([mask], (value, is) => (value && value !== label ? value : is * label)));
+  }
+
+  #prompted(work, mask, label, list, z) {
+    const isGuess = this.#proposal?.guess ?? !list.answer.support;
+    const hasDroppedGuess = work.hasDroppedGuess || (isGuess && Boolean(list.box || list.foreground.length));
+    return work.with(mask, { prompts: { ...work.prompts, [label]: list }, hasDroppedGuess }).withDrawn(label, z);
   }
 
   // One label's mask, as 1. `support` is the one that it should come from.
@@ -95,11 +101,6 @@ export class Models {
     const params = { label: this.#labels[label - 1].name, foreground, background, ...(box && { roi: box }) };
     return this.#scan.infer("clicks", params);
   }
-}
-
-function prompted(work, mask, label, list, z) {
-  const hasDroppedGuess = work.hasDroppedGuess || (list.answer.guess && Boolean(list.box || list.foreground.length));
-  return work.with(mask, { prompts: { ...work.prompts, [label]: list }, hasDroppedGuess }).withDrawn(label, z);
 }
 
 // On other slices, the same organ may lie anywhere.

@@ -86,6 +86,9 @@ CASES = {
         (True, "....111111", [("box", (0, 1), "11........"), ("box", (5, 6), ".....11...")], "11...11...", []),
     "a click does not drop it twice":
         (True, "11111.....", [("box", (0, 1), "11........"), ("add", 4, "....11....")], "11..11....", [4]),
+    "nor after it was brushed":
+        (True, "11111.....", [("erase", "..1......."), ("box", (0, 1), "11........"), ("add", 8, "........11")],
+         "11.11...11", [8]),
     "a stroke outlasts it":
         (True, "11111.....", [("brush", ".........1"), ("add", 4, "....11....")], "....11...1", [4]),
 }  # fmt: skip
@@ -96,7 +99,8 @@ def test_prompts_change_only_what_they_are_about(script, is_guess, proposal, edi
     code = """
         const [guess, proposal, edits] = given;
         let answer = proposal, sent;
-        const infer = async (model, params) => ((sent = params), { mask: row(answer), guess, support: "a" });
+        const infer = async (model, params) => (
+          (sent = params), { mask: row(answer), guess: guess && model === "proposal", support: guess ? "" : "a" });
         const models = new Models({ infer }, [{ name: "one" }, { name: "two" }]);
         let work = await models.propose();
         for (const [tool, at, answered] of edits) {
