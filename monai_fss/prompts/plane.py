@@ -103,17 +103,21 @@ class Plane:
     def _correct(self, mark: Mark) -> Mark:
         pixel = slice(mark.row, mark.row + 1), slice(mark.column, mark.column + 1)
         window = self.views.around(pixel, self._tile) if self._tile else self.views.whole
-        if self.outline and _holds(self.outline.window, pixel):
-            window = self.outline.window
+        outline = self.outline if self.outline and _holds(self.outline.window, pixel) else None
+        window = outline.window if outline else window
         shown = self._object_at(window, mark)
-        if shown is None:
+        if outline and self._proposal is None:  # all that is there came from prompts, and may be parts of one object
+            shown = nearest(self.mask[window], grid_of(window))
+            shown[_cell(window, mark)] = not mark.side
+        elif not (outline and shown is not None and (outline.logits[shown] > 0).any()):
+            self.outline = None
+        if shown is None or not shown.any():
             window, field, depth = *self._begin(window, mark), 2.0
         else:
-            if not (self.outline and self.outline.window == window and (self.outline.logits[shown] > 0).any()):
-                self.outline = None
-                closer = self.views.around(_union(_in_pixels(bounding_box(shown), window), pixel))
-                if max(shape_of(closer)) < max(shape_of(window)) and (own := self._object_at(closer, mark)) is not None:
-                    window, shown = closer, own
+            closer = self.views.around(_union(_in_pixels(bounding_box(shown), window), pixel))
+            is_closer = not self.outline and max(shape_of(closer)) < max(shape_of(window))
+            if is_closer and (own := self._object_at(closer, mark)) is not None:
+                window, shown = closer, own
             field, depth = self._amend(window, shown, mark)
         self._take(window, field, mark, depth)
         return mark._replace(reach=depth / 3 * max(shape_of(window)) / max(field.shape))
