@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from tqdm import tqdm
 
 from monai_fss.errors import one_of
-from monai_fss.inference.looks import CLOSE, PRESETS, Look, look_again
+from monai_fss.inference import sam_outlines
+from monai_fss.inference.looks import CLOSE, PICTURE_LOOKS, PRESETS, SLICE_LOOKS, look_again
 from monai_fss.inference.unannotated import predict
 from monai_fss.inference.volumes.organs import settle, to_greys
 from monai_fss.inference.volumes.slices import Responses, predict_slices
@@ -33,6 +34,7 @@ MOST_LOGITS = 175_000_000  # of a volume at the view's size; past that they are 
 DOUBT = 0.9  # with one support in five empty, an outline needs an expected DSC of 0.38
 SETTLED = 0.5  # logits of expected DSC that a volume gains over its slices alone
 FAINTNESS, MOST_GAIN = 0.75, 2.0  # the power of its close view's zoom by which an organ's response is amplified
+QUALITY_POWER = 4  # of its expected DSC, by which each of the accurate preset's views of a picture counts
 TINY = 0.25  # a close view of less than this share of the side gets its logits at four times the view's size
 
 
@@ -104,21 +106,29 @@ class FewShotInferer(Inferer):
         )
         return answer
 
-    def _looks(self, network: FewShotSegNet) -> tuple[Look, ...]:
-        return (CLOSE,) * network.prototype.scale.looks_closer + PRESETS[self.preset]
+    def uses_sam(self, prototype: Prototype) -> bool:
+        """SAM was trained on people's masks, so it has no part in a result that must be free of annotation."""
+        is_by_masks = not (prototype.distilled or prototype.built_in_share or prototype.unannotated or prototype.tile)
+        return self.preset == "accurate" and is_by_masks and sam_outlines.is_ready()
 
     def _pictures(self, images: Tensor, originals: Sequence[Original | None], network: FewShotSegNet) -> Prediction:
-        prediction = predict(network, images)
-        if looks := self._looks(network):
-            side = INPUT_SIZE * (4 if network.prototype.close < TINY else 2)
+        prediction, prototype, view = predict(network, images), network.prototype, partial(predict, network)
+        if prototype.scale.looks_closer or self.preset == "accurate":
+            side = INPUT_SIZE * (4 if prototype.close < TINY else 2)
             pixels = [own.read(2 * side)[0] if own else image for image, own in zip(images, originals, strict=True)]
-            prediction = look_again(partial(predict, network), pixels, prediction, looks, side)
+            prediction = look_again(view, pixels, prediction, (CLOSE,) * prototype.scale.looks_closer, side)
+            if self.preset == "accurate":
+                prediction = look_again(view, pixels, prediction, PICTURE_LOOKS, side, QUALITY_POWER)
+            if self.uses_sam(prototype):
+                outlines = map(sam_outlines.with_sam, pixels, prediction.outline, strict=True)
+                prediction = prediction._replace(outline=torch.stack(list(outlines)))
         if not isinstance(network.decoder, EarlierDecoder):
             prediction = _doubted(prediction, network.prototype.absent_share)
         return prediction._replace(outline=prediction.logits)
 
     def _volume(self, volume: Tensor, original: Original | None, network: FewShotSegNet) -> Prediction:
-        slices, prototype, looks = volume.permute(3, 0, 1, 2), network.prototype, self._looks(network)  # (D, C, H, W)
+        slices, prototype = volume.permute(3, 0, 1, 2), network.prototype  # (D, C, H, W)
+        looks = (CLOSE,) * prototype.scale.looks_closer + SLICE_LOOKS * (self.preset == "accurate")
         pixels = (
             original.read(None if prototype.tile else 2 * INPUT_SIZE)
             if original and (looks or prototype.tile)

@@ -13,23 +13,32 @@ from monai_fss.networks.scale import LEAST_GAIN
 from monai_fss.networks.views import CLOSE_MARGIN, INPUT_SIZE, around_object, inverse, sample_view, take_view, window
 
 SURELY_ABSENT = -4.0  # a logit of presence under which a label's outline is not worth a closer view
+AGREEING = 0.5  # the DSC from which two outlines are of one object
 FADE = 16  # pixels of a view over which its weight falls to nothing at an edge that cuts through the image
 
 
 class Look(NamedTuple):
-    """One more view."""
+    """One more view: round the object, or at a fixed ``place``."""
 
-    margin: float | None  # how many times as wide as the object it is; None for nearly all of the image
-    degrees: float
-    weight: float  # against the first view's 1
+    margin: float  # how many times as wide as the object it is; with a place, its share of the image's side
+    degrees: float = 0.0
+    weight: float = 1.0  # against the first view's 1
     only_closer: bool = False  # whether to leave it out where it would be hardly closer than the first
+    mirrored: bool = False
+    place: tuple[float, float] | None = None
 
 
-CLOSE = Look(CLOSE_MARGIN, 0.0, 6.0, only_closer=True)
-PRESETS = {
-    "default": (),
-    "accurate": (Look(None, 8.0, 1.0), Look(2.0, -8.0, 1.5), Look(1.6, 6.0, 1.5)),
-}
+CLOSE = Look(CLOSE_MARGIN, weight=6.0, only_closer=True)
+PRESETS = ("default", "accurate")
+# The accurate preset's. A picture's four quarters may find what the whole view missed.
+SLICE_LOOKS = (Look(0.88, 8.0, place=(0.03, 0.03)), Look(2.0, -8.0, 1.5), Look(1.6, 6.0, 1.5))
+PICTURE_LOOKS = (
+    *(Look(0.65, weight=0.5, place=(x, y)) for x in (-0.35, 0.35) for y in (-0.35, 0.35)),
+    Look(2.0, -8.0),
+    Look(1.6, 6.0),
+    Look(2.0, mirrored=True),
+    Look(3.0, mirrored=True),
+)
 
 
 def look_again(
@@ -38,31 +47,46 @@ def look_again(
     first: Prediction,
     looks: Sequence[Look],
     side: int,
+    power: int = 0,
 ) -> Prediction:
-    """Average the ``first`` prediction for some (C, H, W) images with one for each of ``looks``, at ``side`` pixels."""
-    outline, presence, quality = resize(first.outline, [side, side]), first.presence.clone(), first.quality.clone()
-    weights, views = torch.ones_like(outline[:, :1]), torch.ones_like(presence[:, :1])
+    """Average the ``first`` prediction for some (C, H, W) images with one for each of ``looks``, at ``side`` pixels.
+
+    Each counts by this ``power`` of its expected DSC.
+    """
+    presence, quality = first.presence.clone(), first.quality.clone()
+    weights, views = (quality.sigmoid() ** power)[..., None, None], torch.ones_like(presence[:, :1])
+    outline = weights * resize(first.outline, [side, side])
+    weights = weights.expand_as(outline).clone()
     for look in looks:
-        found = ((outline > 0) & (presence / views > SURELY_ABSENT)[..., None, None]).any(1)
-        centre, share = around_object(found, look.margin or 1)
-        if look.margin is None:
-            centre, share = torch.full_like(centre, 0.03), torch.full_like(share, 0.88)
+        found = (outline > 0) & (presence / views > SURELY_ABSENT)[..., None, None]
+        centre, share = around_object(found.any(1), look.margin)
+        if look.place:
+            centre, share = centre.new_tensor(look.place).expand_as(centre), torch.full_like(share, look.margin)
         chosen = (LEAST_GAIN * share < 1 if look.only_closer else share > 0).nonzero()[:, 0]
         if not len(chosen):
             continue
         windows = window(centre, share, look.degrees)[chosen]
+        windows[:, :, 0] *= 1 - 2 * look.mirrored
         pairs = zip(chosen.tolist(), windows.cpu(), strict=True)
         seen = predict(
             torch.stack([take_view(images[index], each, _as_rgb) for index, each in pairs]).to(outline.device)
         )
         back = sample_view(seen.outline, inverse(windows), side)
-        weight = look.weight * _fading(windows, side)
+        weight = look.weight * _fading(windows, side) * (seen.quality.sigmoid() ** power)[..., None, None]
+        if look.mirrored:  # in a mirror, the right kidney looks like the left one
+            weight = weight * (overlap((back > 0) & (weight > 0), found[chosen]) > AGREEING)[..., None, None]
         outline[chosen] += weight * back
         weights[chosen] += weight
-        presence[chosen] += seen.presence
-        quality[chosen] += seen.quality
-        views[chosen] += 1
+        if not (look.mirrored or (look.place and look.margin < 1 / LEAST_GAIN)):  # which may not show the object
+            presence[chosen] += seen.presence
+            quality[chosen] += seen.quality
+            views[chosen] += 1
     return Prediction(outline / weights, presence / views, quality / views, first.likeness)
+
+
+def overlap(one: Tensor, other: Tensor) -> Tensor:
+    """Return the DSC of each pair of (..., H, W) boolean masks; 0 for two empty ones."""
+    return 2 * (one & other).sum((-2, -1)) / (one.sum((-2, -1)) + other.sum((-2, -1))).clamp(min=1)
 
 
 def _as_rgb(crop: Tensor) -> Tensor:

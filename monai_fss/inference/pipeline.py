@@ -20,6 +20,7 @@ from monai_fss.inference.bundle import build, open_bundle
 from monai_fss.inference.completed import completed_result
 from monai_fss.inference.confidence import assess
 from monai_fss.inference.drawings import Drawings, GivenDrawing
+from monai_fss.inference.inferer import FewShotInferer
 from monai_fss.inference.left_out import calibration_of, check_supports
 from monai_fss.inference.result import Result
 from monai_fss.io.channels import check_channels
@@ -142,6 +143,7 @@ class Pipeline:
             self.network.encoder.fast,
             self.support.fingerprint,
             list(self.support.labels.items()),
+            isinstance(self.inferer, FewShotInferer) and self.inferer.uses_sam(self.network.prototype),
             _settings([self.preprocessing, self.inferer, self.postprocessing]),
         ]
         return hashlib.sha256(json.dumps(settings).encode()).hexdigest()

@@ -68,7 +68,9 @@ def pixel_moments(basis: Tensor, masks: Tensor) -> tuple[Tensor, Tensor]:
     """
     cells = F.pixel_unshuffle(masks, CELLS)
     share = cells.mean(1, keepdim=True)
-    nearby = F.avg_pool2d(F.avg_pool2d(share, (NEAR, 1), 1, (NEAR // 2, 0)), (1, NEAR), 1, (0, NEAR // 2))
+    at = torch.arange(share.shape[-1], device=share.device)
+    band = ((at[:, None] - at).abs() <= NEAR // 2) / NEAR  # a mean filter, which pooling is far slower at
+    nearby = band @ share @ band
     weight = torch.maximum(share, (NEAR_GAIN * nearby).clamp(max=1))
     terms = torch.cat([basis.float(), torch.ones_like(share), 2 * cells - 1], 1) * weight.sqrt()
     terms = terms.flatten(2)

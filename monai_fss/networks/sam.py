@@ -42,15 +42,20 @@ def fetch_weights() -> Path:
         ) from error
 
 
+def require() -> Path:
+    """`fetch_weights`, or say how to install the extra."""
+    if not is_installed():
+        command = f"{sys.executable} -m pip install transformers"
+        raise InputError(f"SAM 2.1, which answers clicks and boxes, is not installed. Install it with: {command}")
+    return fetch_weights()
+
+
 class Sam(nn.Module):
     """SAM for square views of ``size`` pixels: `embed` one once, then `decode` any number of prompts on it."""
 
     def __init__(self, size: int = SIZE) -> None:
         super().__init__()
-        if not is_installed():
-            command = f"{sys.executable} -m pip install transformers"
-            raise InputError(f"Clicks and boxes need SAM 2.1, which is not installed. Install it with: {command}")
-        self.size, self.folder = size, fetch_weights()
+        self.size, self.folder = size, require()
         # Loading is lazy, so it must not depend on the caller's mode nor disturb the caller's random numbers.
         with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
             model = _create(self.folder, size).eval().requires_grad_(False)

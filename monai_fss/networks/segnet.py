@@ -143,8 +143,11 @@ class FewShotSegNet(nn.Module):
             sums = SupportSums.of_views(self.encode(images), masks, present, present, len(images))
             if isinstance(self.decoder, FewShotDecoder):
                 basis = self.decoder.pixel_basis(images)
-                moments = zip(*(pixel_moments(basis, label) for label in masks.split(1, 1)), strict=True)
-                pixels, outlines = (torch.stack(part).double().sum(1) for part in moments)
+                moments = []
+                for label in masks.split(1, 1):
+                    shown = label.flatten(1).any(1)  # the other views add nothing, and most lack most organs
+                    moments.append([each.double().sum(0) for each in pixel_moments(basis[shown], label[shown])])
+                pixels, outlines = map(torch.stack, zip(*moments, strict=True))
                 sums = replace(sums, pixels=pixels, outlines=outlines)
             yield sums
 

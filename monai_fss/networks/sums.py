@@ -79,7 +79,7 @@ class SupportSums:
             weight=x.new_tensor(weight, dtype=torch.float64),
             channels=torch.tensor([level.shape[1] for level in levels]),
             x=x.sum(0).double() * share,
-            xx=(x.T @ x).double().mul_(share),
+            xx=_gram(x).double().mul_(share),
             y=y.sum(2).double() * share,
             xy=(y @ x).double() * share,
             present=present.to(x.device, torch.float64),
@@ -148,6 +148,15 @@ class SupportSums:
         packed = cls(values=tuple(stored.pop("values").tolist()), **stored)
         symmetric = packed._sums(SYMMETRIC).items()
         return packed._with({name: _unpacked(total) for name, total in symmetric if total.ndim == 1})
+
+
+def _gram(x: Tensor, blocks: int = 4) -> Tensor:
+    """``x.T @ x``, of which only the blocks on and above the diagonal are computed."""
+    gram, step = x.new_empty(x.shape[1], x.shape[1]), -(-x.shape[1] // blocks)
+    for start in range(0, len(gram), step):
+        rows = x[:, start : start + step].T @ x[:, start:]
+        gram[start:, start : start + step], gram[start : start + step, start:] = rows.T, rows
+    return gram
 
 
 def _upper(size: int) -> Tensor:

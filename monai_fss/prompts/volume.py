@@ -41,6 +41,8 @@ def carry(
         wanted = complete(drawing) == side
     is_new = is_whole_section and side and not _touches(mask, index, changed)
     reach = np.inf if is_new else REACH * np.sqrt(changed.sum() * spacing[1] * spacing[2] / np.pi) + spacing[0]
+    if is_whole_section and not side:  # a click is in the middle of a mistake, which so is as deep on either side
+        reach = min(reach, spacing[0] * min(_overhang(mask[index:], changed), _overhang(mask[index::-1], changed)))
     outside = ndimage.distance_transform_edt(~changed, spacing[1:])
     for step in (-1, 1):
         last, at = changed, index + step
@@ -51,6 +53,11 @@ def carry(
             last = wrong & np.isin(components, components[ndimage.binary_dilation(last)])
             mask[at][last] = side
             at += step
+
+
+def _overhang(slices: np.ndarray, section: np.ndarray) -> int:
+    """For how many of ``slices`` after the first the mask goes on behind a ``section`` of that."""
+    return next((count for count, plane in enumerate(slices[1:]) if not plane[section].any()), len(slices) - 1)
 
 
 def _touches(mask: np.ndarray, index: int, section: np.ndarray) -> bool:

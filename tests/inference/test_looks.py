@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from monai_fss.inference.looks import CLOSE, PRESETS, look_again
+from monai_fss.inference.looks import CLOSE, PICTURE_LOOKS, SLICE_LOOKS, Look, look_again
 from monai_fss.networks.head import Prediction
 from monai_fss.networks.views import to_input_size
 from tests.masks import dice
@@ -28,7 +28,7 @@ def looked_at(masks, looks, presence=5.0):
     return look_again(lambda batch: views.extend(batch) or what_is_bright(batch), images, first, looks, 448), views
 
 
-@pytest.mark.parametrize("looks", [(CLOSE,), PRESETS["accurate"]], ids=["close", "accurate"])
+@pytest.mark.parametrize("looks", [(CLOSE,), SLICE_LOOKS, PICTURE_LOOKS], ids=["close", "slice", "picture"])
 @pytest.mark.parametrize(("shape", "place"), [((900, 1300), (0.3, 0.7)), ((1100, 500), (0.93, 0.06))])
 def test_each_view_is_put_back_where_it_was_taken(looks, shape, place):
     prediction, views = looked_at([ellipse(shape, *place, 0.06)], looks)
@@ -54,3 +54,13 @@ def test_a_close_view_shows_detail_that_the_first_lacks():
 
 def test_what_is_surely_absent_is_not_looked_at():
     assert not looked_at([ellipse((600, 800), 0.4, 0.6, 0.05)], [CLOSE], presence=-9.0)[1]
+
+
+def test_a_mirrored_view_that_finds_the_twin_object_is_ignored():
+    def on_the_left(views):
+        return what_is_bright(views * (torch.arange(224) < 112))
+
+    twins = 255 * (ellipse((448, 448), 0.5, 0.3, 0.25) | ellipse((448, 448), 0.5, 0.7, 0.25)).byte()[None]
+    first = on_the_left(to_input_size(twins[None] / 255))
+    found = look_again(on_the_left, [twins], first, [Look(3.0, weight=5.0, mirrored=True)], 448).outline[0, 0] > 0
+    assert dice(found, ellipse((448, 448), 0.5, 0.3, 0.25)) > 0.98
