@@ -51,12 +51,6 @@ class Ohif:
     def model(self):
         return self.find(f"{self.tab}//select").get_attribute("value")
 
-    def choose_model(self, name):
-        """By script, since the tab may still be sliding open."""
-        script = "arguments[0].value = arguments[1]; arguments[0].dispatchEvent(new Event('change', {bubbles: true}))"
-        self.browser.execute_script(script, self.find(f"{self.tab}//select"), name)
-        assert self.model() == name
-
     def choose_label(self, name):
         self.press(f"{self.tab}//tr[td='{name}']")
 
