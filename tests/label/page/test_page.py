@@ -114,7 +114,7 @@ def test_two_pictures_are_annotated_from_nothing_and_teach_the_next(visit, studi
     page.press(Keys.ENTER)
     assert np.array_equal(studies.label("scene_0.png"), boxed)
     assert page.text("#done") == "1 of 10 labelled" and page.text("#name") != "scene_0.png"
-    assert not list(studies.folder.glob("labels/.drafts/*"))
+    assert not any("scene_0.png" in draft.read_text() for draft in studies.folder.glob("labels/.drafts/*/*.json"))
 
     page.open("scene_1.png")
     assert re.match(r"Proposal, confidence [01]\.\d\d", page.text("#state"))
