@@ -12,6 +12,7 @@ from monai_fss.acceleration import approximations, int8
 from monai_fss.acceleration.engine import engine_serves, has_bf16, run_compiled, source_digest
 from monai_fss.networks.backbone import Backbone
 from monai_fss.networks.encoder import DEFAULT_BACKBONE, PyramidEncoder
+from monai_fss.networks.readouts import LEVELS
 from monai_fss.networks.views import INPUT_SIZE
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ class AcceleratedEncoder(PyramidEncoder):
         del backbone.indices[levels:]
         # Channels last is how the transformer has them and how the head wants them.
         backbone.register_forward_hook(lambda _, __, levels: tuple(level.permute(0, 2, 3, 1) for level in levels))
-        logger.warning("Preparing the encoder for this CPU. That takes some seconds, once.")
+        part = "the encoder" if levels == LEVELS else "the encoder's first half"
+        logger.warning("Preparing %s for this CPU. That takes some seconds, once.", part)
         int8.quantise(backbone, int8.calibration_images(8, INPUT_SIZE))
         approximations.approximate(backbone.model, bf16_attention=has_bf16())
         return backbone

@@ -44,7 +44,7 @@ _MOST_TABLE_ROWS = 300
 
 def summary_lines(summary: Summary) -> Iterator[str]:
     """The means of the first three metrics with their intervals, then the warnings and the first problems."""
-    yield f"{summary['images']} images scored. Means, with 95% intervals:"
+    yield f"{summary['images']} image{'s' * (summary['images'] != 1)} scored. Means, with 95% intervals:"
     for names, estimates in (*_mean_rows(summary), *_difference_rows(summary)):
         figures = (f"{_HEADINGS[name]} {' '.join(_cell(estimates[name]))}" for name in ("dsc", "hammoud", "xor"))
         yield f"  {', '.join(names)}: {'  '.join(figures)}"

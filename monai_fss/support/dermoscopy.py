@@ -54,7 +54,7 @@ class Blend(NamedTuple):
 
     def note(self, has_supports: bool) -> str:
         """Say so to the user."""
-        role = "serves alone" if not has_supports else "is added to" if self.added else "is not used"
+        role = "serves alone" if not has_supports else "is combined with the supports" if self.added else "is not used"
         role = "serves only images that are more like its own than like the supports" if self.defers else role
         return f"The built-in dermoscopy prototype {role}."
 
