@@ -185,7 +185,17 @@ class StudiesDatastore(Datastore):
 
     def get_label_uri(self, label_id: str, label_tag: str) -> str:
         name = self._labelled(label_id, label_tag)  # first, since it may refresh the labels
-        return str(self.store.labels[label_tag][name])
+        path = self.store.labels[label_tag][name]
+        if label_tag == FINAL or not path.name.endswith(".nii.gz"):
+            return str(path)
+        # Slicer takes a saved proposal's 1, 2, ... for the names that were saved with it.
+        params = self.store.info(name, label_tag).get("params")
+        named = params.get("label_names") if isinstance(params, dict) else None
+        places = {value: named.get(text) for value, text in self._labels.items()} if isinstance(named, dict) else {}
+        places = {value: place for value, place in places.items() if isinstance(place, int) and 0 < place < 256}
+        if all(value == place for value, place in places.items()):
+            return str(path)
+        return str(write_renumbered(path, places, self._scratch / "proposal" / path.name))
 
     def get_label_info(self, label_id: str, label_tag: str) -> dict[str, Any]:
         name = self._labelled(label_id, label_tag)

@@ -1,13 +1,16 @@
 """Images and masks in the forms that viewers ask for."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import nibabel
 import nrrd
 import numpy as np
 from PIL import Image
 from skimage import measure
+from skimage.util import map_array
 
 from monai_fss.errors import InputError
 from monai_fss.io.folders.sources import Source
@@ -52,6 +55,17 @@ def write_file(mask: np.ndarray, geometry: Geometry, path: Path) -> None:
         even = Geometry(geometry.stored_shape, True, itk_affine(geometry), slices_by_name=geometry.slices_by_name)
         mask, geometry = even.from_source(geometry.to_source(mask)), even
     write_mask(mask, geometry, path, labels=_AS_THEY_ARE)
+
+
+def write_renumbered(nifti: Path, values: Mapping[int, int], path: Path) -> Path:
+    """Write a copy of a NIfTI mask with other ``values``, as the only file in its folder."""
+    image = nibabel.Nifti1Image.from_filename(nifti)
+    voxels = np.asarray(image.dataobj)
+    shutil.rmtree(path.parent, ignore_errors=True)
+    path.parent.mkdir()
+    renumbered = map_array(voxels, np.array(list(values)), np.array(list(values.values()), np.uint8))
+    nibabel.Nifti1Image(renumbered, None, image.header).to_filename(path)
+    return path
 
 
 def contours(mask: np.ndarray, labels: Mapping[int, str]) -> list[dict[str, Any]]:

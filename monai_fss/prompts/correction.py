@@ -81,7 +81,7 @@ class Correction:
             plane = Plane(Views(self._scan.pixels.take(index, axis), self._views(0).device), proposed.copy())
         else:
             plane = self._plane(proposed.copy(), index, {}, {})
-        plane.fill_box(sides)
+        plane.fill_box(sides, is_tight=len(mask) == 1)  # a box in a volume may be round all of the organ
         boxed = np.zeros_like(mask)
         np.moveaxis(boxed, axis, 0)[index] = plane.mask
         if len(mask) > 1:

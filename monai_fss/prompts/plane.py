@@ -16,9 +16,11 @@ from monai_fss.networks.sam import BOTTOM_RIGHT, FOREGROUND, TOP_LEFT
 from monai_fss.prompts.views import Point, Views, Window, grid_of, resized, shape_of
 
 PROPOSAL, MOST_PROPOSAL = 0.5, 6.0  # the weight of the proposal's logits beside SAM's, and their limit
-ELLIPSE, MOST_IN_BOX = 4.0, 6.0  # logits for the middle of a box over its rim, and the limit of SAM's beside them
+ELLIPSE = 15.0  # logits for the middle of a box over its rim, times what SAM expects its IoU to fall short of 1
+MOST_IN_BOX = 6.0  # the limit of SAM's logits beside that
 APART = 0.7  # of an object's radius: a foreground click further from it than that is on another object
-CORE = 0.75  # of its greatest depth: a background click deeper in a proposed object than that rejects all of it
+CORE = 0.75  # of its greatest depth: a background click deeper in a proposed object than that rejects all of it,
+ALIKE = 1.0  # unless its colour lies more spreads than this from the object's, as a hole's does
 MOST_POINTS = 16  # earlier clicks that SAM is reminded of
 MOST_ZOOMS = 2
 
@@ -75,20 +77,21 @@ class Plane:
         self.quality = 0.0
         self._proposal, self._tile = proposal, tile
 
-    def fill_box(self, box: Window) -> None:
-        """Make the mask the object in a box."""
+    def fill_box(self, box: Window, is_tight: bool = True) -> None:
+        """Make the mask the object in a box. Where SAM is unsure, one that ``is_tight`` leans to its ellipse."""
         window = self.views.around(box)
         corners = (box[0].start, box[1].start, TOP_LEFT), (box[0].stop, box[1].stop, BOTTOM_RIGHT)
-        logits = self._ask(window, corners)
+        logits = self._ask(window, corners, self._ask(window, corners))
         rows, columns = (
             (own.start + (np.arange(cells) + 0.5) * length / cells - span.start) * 2 / (span.stop - span.start) - 1
             for own, span, cells, length in zip(window, box, logits.shape, shape_of(window), strict=True)
         )
-        field = logits.clip(-MOST_IN_BOX, MOST_IN_BOX) + ELLIPSE * (0.97 - np.hypot(rows[:, None], columns))
+        ellipse = 0.97 - np.hypot(rows[:, None], columns)
+        field = logits.clip(-MOST_IN_BOX, MOST_IN_BOX) + is_tight * ELLIPSE * (1 - self.quality) * ellipse
         is_proposed = self.mask[box].any()  # a proposal that missed the object altogether says nothing of its outline
         inside = _enlarged(field + is_proposed * self._proposed(window), window, box) > 0
         self.mask[:] = False
-        self.mask[box] = inside if inside.any() else _enlarged(field - field.max() + ELLIPSE, window, box) > 0
+        self.mask[box] = inside if inside.any() else _enlarged(ellipse, window, box) > 0
         self.outline = None if is_proposed else Outline(window, logits, corners)
 
     def click(self, row: int, column: int, side: bool) -> None:
@@ -155,7 +158,8 @@ class Plane:
         signed = inside - ndimage.distance_transform_edt(~shown)
         depth = float(abs(signed[_cell(window, mark)]))
         marks = [each for each in self.marks if _covers(window, each) and (shown[_cell(window, each)] or not each.side)]
-        if not (mark.side or self.outline or any(each.side for each in marks)) and depth >= CORE * inside.max():
+        is_core = not (mark.side or self.outline or any(each.side for each in marks)) and depth >= CORE * inside.max()
+        if is_core and _are_alike(self.views.colours(window), distances < depth / 3, shown):
             return np.full(shown.shape, -1.0), depth
         points = [*map(_point, marks[-MOST_POINTS:]), _point(mark)]
         if self.outline:
@@ -235,6 +239,12 @@ def _bump(distances: np.ndarray, width: float) -> np.ndarray:
 def _part_at(mask: np.ndarray, cell: tuple[int, ...]) -> np.ndarray:
     components = ndimage.label(mask, np.ones((3, 3)))[0]
     return mask & (components == components[cell])
+
+
+def _are_alike(colours: np.ndarray, part: np.ndarray, whole: np.ndarray) -> bool:
+    usual = np.median(colours[whole], axis=0)
+    spread = np.median(np.linalg.norm(colours[whole] - usual, axis=1))
+    return bool(np.linalg.norm(np.median(colours[part], axis=0) - usual) <= ALIKE * spread + 4)
 
 
 def _point(mark: Mark) -> Point:

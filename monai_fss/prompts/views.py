@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from monai_fss.acceleration.sam import AcceleratedSam
+from monai_fss.io.sampling import nearest
 from monai_fss.networks.sam import SIZE, Sam
 
 MARGIN = 3.0  # a window is from this many to twice as many times as wide as its object
@@ -42,6 +43,10 @@ class Views:
         starts = (round(2 * (span.start + span.stop) / side - 2) * side // 4 for span in box)
         starts = (max(min(start, length - side), 0) for start, length in zip(starts, self.shape, strict=True))
         return tuple(slice(start, min(start + side, length)) for start, length in zip(starts, self.shape, strict=True))
+
+    def colours(self, window: Window) -> np.ndarray:
+        """Return a window's pixels on its `grid_of`, as floats."""
+        return nearest(self._pixels[window], grid_of(window)).astype(np.float32)
 
     @torch.no_grad()
     def encode(self, window: Window) -> list[torch.Tensor]:

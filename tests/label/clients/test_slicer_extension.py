@@ -108,7 +108,6 @@ def test_a_box_outlines_what_no_label_has_shown(panel):
     assert overlap("nodule", panel.segment("tumour") & is_near, panel.places) > 0.7
 
 
-@pytest.mark.xfail(strict=True, reason="it is sent with the labels' own values, and Slicer takes only 1, 2, ...")
 def test_a_saved_proposal_opens_with_its_sample(panel, server):
     server.client.infer("proposal", "las.nii.gz", {"save_label": True})
     offer(panel, "las.nii.gz")
