@@ -1,5 +1,6 @@
 """What is proposed to an annotator for an image, and what their clicks and box make of that."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,7 @@ from monai_fss.io.geometry import Geometry
 from monai_fss.networks.views import INPUT_SIZE
 from monai_fss.prompts.correction import Correction, Start, slice_views
 from monai_fss.prompts.prompts import Prompts
+from monai_fss.prompts.views import Views
 from monai_fss.support.masks import spectral_masks
 from monai_fss.transforms.loading import load_scan, to_pixels
 from monai_fss.transforms.restore import CERTAIN, clean_up
@@ -85,7 +87,7 @@ class Proposal:
 
     def corrected(self, prompts: Prompts, value: int | None = None) -> CorrectedResult:
         """Return the result after ``prompts`` on one label: by default, the one that they point at."""
-        is_replaced = bool(prompts.foreground or prompts.box) and self._is_guess()
+        is_replaced = bool(prompts.foreground or prompts.box) and self.is_guess
         proposal, labels, shape = None if is_replaced else self.result, self.labels, self.geometry.shape
         if value is None:
             value = list(labels)[self._pointed_at(prompts) if proposal and len(labels) > 1 else 0]
@@ -111,7 +113,9 @@ class Proposal:
             proposal=proposal,
         )
 
-    def _is_guess(self) -> bool:
+    @property
+    def is_guess(self) -> bool:
+        """Whether nothing has said what the object is, and it is no skin lesion."""
         return self._is_unsupported and (self.geometry.shape[0] > 1 or self._predicted["likeness"] < UNLIKE_BELOW)
 
     @cached_property
@@ -120,7 +124,7 @@ class Proposal:
         return Drawing(pixels, np.broadcast_to(np.uint8(0), pixels.shape[:3]), self.geometry)
 
     @cached_property
-    def _views(self) -> Any:
+    def _views(self) -> Callable[[int], Views]:
         return slice_views(self._scan.pixels, self._pipeline.device)
 
     @cached_property

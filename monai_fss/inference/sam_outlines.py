@@ -45,7 +45,7 @@ def with_sam(image: Tensor, outlines: Tensor) -> Tensor:
             window = views.around(
                 tuple(map(slice, low.astype(int).tolist(), np.ceil(high).astype(int).tolist(), strict=True))
             )
-            (logits,), _ = views.outline(window, [(*low, sam.TOP_LEFT), (*high, sam.BOTTOM_RIGHT)])
+            (logits,), _ = views.outline(window, [(low[0], low[1], sam.TOP_LEFT), (high[0], high[1], sam.BOTTOM_RIGHT)])
             part = tuple(
                 slice(round(s.start / step), round(s.stop / step)) for s, step in zip(window, scale, strict=True)
             )

@@ -109,8 +109,6 @@ class FewShotApp(MONAILabelApp):
         with self._lock:
             self._update()
             file, params = task({**request, "image": source, "grid": grid, "drawn": self._upload(request.get("label"))})
-            if request.get("upright"):
-                params |= self._basis(params)
         if tag and file:
             segments = [{"name": name} for name in params["label_names"]] if Path(file).suffix != ".png" else []
             info = {"params": params, "label_info": segments}
@@ -198,12 +196,6 @@ class FewShotApp(MONAILabelApp):
                     self._saving.cancel()
                 self._saving = threading.Timer(SAVE_AFTER_SECONDS, self.save)
                 self._saving.start()
-
-    def _basis(self, params: dict[str, Any]) -> dict[str, Any]:
-        """Which support an answer comes from, and whether it is only the image's spectral cut."""
-        support = self.learner.support
-        is_guess = not support.has_object and "unlike the support" in params.get("message", "")
-        return {"support": support.fingerprint[:16] * support.has_object, "guess": is_guess}
 
     def _upload(self, image: object) -> Source | None:
         """MONAI Label passes an uploaded file as a path. Any other path on this machine is not a client's to read."""

@@ -24,7 +24,7 @@ from monai_fss.io.masks.reading import read_mask
 from monai_fss.label.export import copy_support
 from monai_fss.label.grid import Grid, as_offered
 from monai_fss.label.incoming import read_label
-from monai_fss.label.outgoing import view_suffix, write_nrrd, write_view
+from monai_fss.label.outgoing import view_suffix, write_nrrd, write_renumbered, write_view
 from monai_fss.label.page.display import upright_grid
 from monai_fss.label.store import FINAL, LabelStore, NotFoundError
 from monai_fss.label.ties import Tie, stamp
@@ -191,8 +191,8 @@ class StudiesDatastore(Datastore):
         # Slicer takes a saved proposal's 1, 2, ... for the names that were saved with it.
         params = self.store.info(name, label_tag).get("params")
         named = params.get("label_names") if isinstance(params, dict) else None
-        places = {value: named.get(text) for value, text in self._labels.items()} if isinstance(named, dict) else {}
-        places = {value: place for value, place in places.items() if isinstance(place, int) and 0 < place < 256}
+        saved = {value: named.get(text) for value, text in self._labels.items()} if isinstance(named, dict) else {}
+        places = {value: place for value, place in saved.items() if isinstance(place, int) and 0 < place < 256}
         if all(value == place for value, place in places.items()):
             return str(path)
         return str(write_renumbered(path, places, self._scratch / "proposal" / path.name))

@@ -50,6 +50,10 @@ class ProposalTask(InferTask):
         result, mask, labels = self._answer(request)
         grid = request["grid"](result.geometry)
         params: dict[str, Any] = {"confidence": result.confidence, "message": result.message}
+        if request.get("upright"):  # the page keeps its prompts only as long as the support stays
+            support = self._learner.support
+            is_guess = result.unlike and not support.has_object
+            params |= {"support": support.fingerprint[:16] * support.has_object, "guess": is_guess}
         if request.get("output") == "json":
             return None, {**params, "annotations": contours(mask, labels)}
 

@@ -113,7 +113,7 @@ def _create(folder: Path, size: int) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        config = Sam2Config.from_pretrained(folder)
+        config: Any = Sam2Config.from_pretrained(folder)
         config.prompt_encoder_config.image_size = size
         return Sam2Model.from_pretrained(folder, config=config, use_kernels=False)
     except Exception as error:  # json, safetensors and transformers each raise their own
