@@ -4,10 +4,12 @@ PYTHON ?= python$(shell cat .python-version)
 SLICER_PYTHON ?= /usr/bin/python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --no-warn-conflicts --constraint constraints.txt
+# Two processes of one thread are quicker than one of two. A file's tests share servers, so they stay together.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 # Prints the lines of a list in pyproject.toml's [project] table.
 LIST = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']$(1), sep='\n')"
 
-.PHONY: demo test lint label-install slicer-install
+.PHONY: demo test test-all lint label-install slicer-install
 
 # make demo [IMAGES=folder] [OUT=folder]
 demo: .venv/core.done
@@ -18,7 +20,10 @@ else
 endif
 
 test: .venv/dev.done .venv/label.done
-	$(BIN)/python -m pytest
+	$(PYTEST) -m "not slow"
+
+test-all: test
+	$(PYTEST) -m slow
 
 lint: .venv/dev.done
 	$(BIN)/ruff check

@@ -1,4 +1,4 @@
-"""Other methods, which the benchmarks set beside this one. The SAM models need the `benchmarks` extra.
+"""Other methods, which the benchmarks set beside this one. The SAM models need the `prompts` extra.
 
 Those for skin lesions need no annotation, and map (H, W, 3) uint8 pixels to an (H, W) bool mask. Those for volumes
 complete a (D, H, W) bool drawing.

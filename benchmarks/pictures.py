@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
+from skimage.measure import label, regionprops
 
 from benchmarks.common import dsc
 from monai_fss import Segmenter, demo
@@ -79,11 +80,25 @@ def volume_picture() -> Image.Image:
     )
 
 
+def prompt_picture() -> Image.Image:
+    pixels, truth = demo.cells()[1]
+    cell = max(regionprops(label(truth)), key=lambda region: region.area * region.solidity**8)
+    (y, x), (top, left, bottom, right), segmenter = cell.centroid, cell.bbox, Segmenter()
+    rows, columns = np.indices(truth.shape)
+    dot = np.hypot(rows - y, columns - x) < 0.01 * len(truth)
+    box = (top <= rows) & (rows < bottom) & (left <= columns) & (columns < right)
+    clicked, boxed = segmenter(pixels, foreground=[(x, y)]), segmenter(pixels, box=(left, top, right, bottom))
+    panels = {"image": {}, "a click": {GIVEN: dot, FOUND: clicked.mask}, "a box": {GIVEN: box, FOUND: boxed.mask}}
+    return strip([(outlined(pixels, outlines), caption) for caption, outlines in panels.items()])
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "docs", help="(default: docs)")
 
 
 def run(options: argparse.Namespace) -> None:
     options.output.mkdir(parents=True, exist_ok=True)
-    for name, picture in (skin_pictures() | cell_pictures() | {"volumes": volume_picture()}).items():
+    for name, picture in (
+        skin_pictures() | cell_pictures() | {"volumes": volume_picture(), "label": prompt_picture()}
+    ).items():
         picture.save(options.output / f"{name}.jpg", quality=70, subsampling=0)

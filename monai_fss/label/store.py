@@ -1,4 +1,11 @@
-"""The images to annotate, which are only read, and the folder of their labels."""
+"""The images to annotate, which are only read, and the folder of their labels.
+
+Beside the tags' folders it keeps `labels.json`, the labels' values and names; `.ties/`, a digest of the image that
+each label was drawn on; `.info/`, what clients noted; and `.drafts/`, the page's unsaved work. `.cache/` and
+`.scratch/` are safe to delete. A label belongs to the bytes of its image, so one for a file that was only saved again
+must be submitted again. A label with no tie, from release 0.3 or from MONAI Label's own datastore, is tied to the image
+of its name if it fits that. A tilted or unevenly spaced series has its label on an even grid with the same slices.
+"""
 
 import json
 import logging

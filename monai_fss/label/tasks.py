@@ -1,4 +1,11 @@
-"""The app's models, next-sample strategies and trainer, as MONAI Label calls them."""
+"""The app's models, next-sample strategies and trainer, as MONAI Label calls them.
+
+Besides the keys in docs/label.md, a request may have OHIF's `points`, `point_labels` and `label_prompt`; `prepare`,
+which encodes a picture ahead of its first click; and the page's `upright`, which puts points and NRRD files on the
+screen's axes, and `image_key`, which refuses an image that has been replaced. A `.nrrd` answer lies as the download
+does, and any other as the image's own file. A PNG holds the labels' own values, or 255 for a single label, and other
+formats hold 1, 2, ... in their order.
+"""
 
 import json
 import secrets

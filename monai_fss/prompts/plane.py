@@ -20,7 +20,7 @@ ELLIPSE = 15.0  # logits for the middle of a box over its rim, times what SAM ex
 MOST_IN_BOX = 6.0  # the limit of SAM's logits beside that
 APART = 0.7  # of an object's radius: a foreground click further from it than that is on another object
 CORE = 0.75  # of its greatest depth: a background click deeper in a proposed object than that rejects all of it,
-ALIKE = 1.0  # unless its colour lies more spreads than this from the object's, as a hole's does
+ALIKE = 1.5  # unless its colour lies more spreads than this from the object's, as a hole's does
 MOST_POINTS = 16  # earlier clicks that SAM is reminded of
 MOST_ZOOMS = 2
 
@@ -158,9 +158,12 @@ class Plane:
         signed = inside - ndimage.distance_transform_edt(~shown)
         depth = float(abs(signed[_cell(window, mark)]))
         marks = [each for each in self.marks if _covers(window, each) and (shown[_cell(window, each)] or not each.side)]
-        is_core = not (mark.side or self.outline or any(each.side for each in marks)) and depth >= CORE * inside.max()
-        if is_core and _are_alike(self.views.colours(window), distances < depth / 3, shown):
-            return np.full(shown.shape, -1.0), depth
+        if not mark.side:
+            own_depth = _depth_by_colour(self.views.colours(window), distances, depth, shown)
+            is_core = own_depth is None and depth >= CORE * inside.max()
+            if is_core and not (self.outline or any(each.side for each in marks)):
+                return np.full(shown.shape, -1.0), depth
+            depth = own_depth or depth
         points = [*map(_point, marks[-MOST_POINTS:]), _point(mark)]
         if self.outline:
             logits = self._ask(window, [*self.outline.corners, *points], self.outline.logits.clip(-32, 32))
@@ -241,10 +244,14 @@ def _part_at(mask: np.ndarray, cell: tuple[int, ...]) -> np.ndarray:
     return mask & (components == components[cell])
 
 
-def _are_alike(colours: np.ndarray, part: np.ndarray, whole: np.ndarray) -> bool:
-    usual = np.median(colours[whole], axis=0)
-    spread = np.median(np.linalg.norm(colours[whole] - usual, axis=1))
-    return bool(np.linalg.norm(np.median(colours[part], axis=0) - usual) <= ALIKE * spread + 4)
+def _depth_by_colour(colours: np.ndarray, distances: np.ndarray, depth: float, shown: np.ndarray) -> float | None:
+    """How far a click's own colour reaches in an object, if it has one: a hole ends long before the outline does."""
+    colours = ndimage.gaussian_filter(colours, 1.5, axes=(0, 1))[shown]
+    usual, own = np.median(colours, axis=0), np.median(colours[distances[shown] <= max(depth / 4, 1.5)], axis=0)
+    from_usual, from_own = (np.linalg.norm(colours - each, axis=1) for each in (usual, own))
+    if np.linalg.norm(own - usual) <= ALIKE * np.median(from_usual) + 4:
+        return None
+    return max(float(distances[shown][from_usual < from_own].min(initial=depth)), 1.0)
 
 
 def _point(mark: Mark) -> Point:

@@ -11,7 +11,8 @@ from monai_fss import Segmenter
 from monai_fss.acceleration.sam import AcceleratedSam
 from monai_fss.errors import InputError
 from monai_fss.networks import sam
-from monai_fss.prompts.views import load_sam
+from monai_fss.prompts.plane import Plane
+from monai_fss.prompts.views import Views, load_sam
 from tests.label.scenes import save, scene
 from tests.masks import dice
 
@@ -144,3 +145,12 @@ def test_the_fast_sam_outlines_as_transformers_own_does():
     assert torch.allclose(exact, expected, atol=1e-3)
     logits, quality = fast.decode(fast.embed(view), place, torch.tensor([1]), None, several=True)
     assert dice(logits[quality.argmax()] > 0, expected[quality.argmax()] > 0) > 0.98
+
+
+def test_a_click_on_a_hole_takes_the_hole_and_leaves_its_object():
+    rows, columns = np.indices(TRUTH.shape)
+    (x, y), pixels = middle(1)[0], PIXELS.copy()
+    pixels[hole := np.hypot(rows - y, columns - x) < 9] = 20
+    plane = Plane(Views(pixels, torch.device("cpu")), TRUTH == 1)
+    plane.click(int(y), int(x), False)
+    assert dice(plane.mask, (TRUTH == 1) & ~hole) > 0.95 and plane.mask[hole].mean() < 0.3
