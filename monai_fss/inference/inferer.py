@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from monai_fss.errors import one_of
 from monai_fss.inference import sam_outlines
-from monai_fss.inference.looks import CLOSE, PICTURE_LOOKS, PRESETS, SLICE_LOOKS, look_again
+from monai_fss.inference.looks import CLOSE, FEW_LOOKS, MANY_LOOKS, PRESETS, look_again
 from monai_fss.inference.unannotated import predict
 from monai_fss.inference.volumes.organs import settle, to_greys
 from monai_fss.inference.volumes.slices import Responses, predict_slices
@@ -99,16 +99,14 @@ class FewShotInferer(Inferer):
             quality=quality.sigmoid(),
             single_object=(network.prototype.single_object.cpu() & (not is_settled)).expand(len(logits), -1),
             # A pigmented lesion has no edge to follow, and a large photograph of one need not be decoded in full.
-            follows_edges=torch.full(
-                (len(logits), 1), not (network.prototype.distilled or network.prototype.built_in_share)
-            ),
+            follows_edges=torch.full((len(logits), 1), not _is_built_in(network.prototype)),
             label_values=torch.tensor(network.prototype.values).expand(len(logits), -1),
         )
         return answer
 
     def uses_sam(self, prototype: Prototype) -> bool:
         """SAM was trained on people's masks, so it has no part in a result that must be free of annotation."""
-        is_by_masks = not (prototype.distilled or prototype.built_in_share or prototype.unannotated or prototype.tile)
+        is_by_masks = not (_is_built_in(prototype) or prototype.unannotated or prototype.tile)
         return self.preset == "accurate" and is_by_masks and sam_outlines.is_ready()
 
     def _pictures(self, images: Tensor, originals: Sequence[Original | None], network: FewShotSegNet) -> Prediction:
@@ -117,8 +115,9 @@ class FewShotInferer(Inferer):
             side = INPUT_SIZE * (4 if prototype.close < TINY else 2)
             pixels = [own.read(2 * side)[0] if own else image for image, own in zip(images, originals, strict=True)]
             prediction = look_again(view, pixels, prediction, (CLOSE,) * prototype.scale.looks_closer, side)
-            if self.preset == "accurate":
-                prediction = look_again(view, pixels, prediction, PICTURE_LOOKS, side, QUALITY_POWER)
+            if self.preset == "accurate":  # the built-in prototype has seen lesions only whole
+                looks, power = (FEW_LOOKS, 0) if _is_built_in(prototype) else (MANY_LOOKS, QUALITY_POWER)
+                prediction = look_again(view, pixels, prediction, looks, side, power)
             if self.uses_sam(prototype):
                 outlines = map(sam_outlines.with_sam, pixels, prediction.outline, strict=True)
                 prediction = prediction._replace(outline=torch.stack(list(outlines)))
@@ -128,7 +127,7 @@ class FewShotInferer(Inferer):
 
     def _volume(self, volume: Tensor, original: Original | None, network: FewShotSegNet) -> Prediction:
         slices, prototype = volume.permute(3, 0, 1, 2), network.prototype  # (D, C, H, W)
-        looks = (CLOSE,) * prototype.scale.looks_closer + SLICE_LOOKS * (self.preset == "accurate")
+        looks = (CLOSE,) * prototype.scale.looks_closer + FEW_LOOKS * (self.preset == "accurate")
         pixels = (
             original.read(None if prototype.tile else 2 * INPUT_SIZE)
             if original and (looks or prototype.tile)
@@ -166,6 +165,11 @@ class FewShotInferer(Inferer):
             whole,
             torch.stack([(each > 0).sum((1, 2)) for each in logits]),
         )
+
+
+def _is_built_in(prototype: Prototype) -> bool:
+    """Whether it is the dermoscopy prototype, alone or with supports added."""
+    return prototype.distilled or bool(prototype.built_in_share)
 
 
 def _is_settled(prototype: Prototype, depth: int) -> bool:

@@ -30,9 +30,9 @@ class Look(NamedTuple):
 
 CLOSE = Look(CLOSE_MARGIN, weight=6.0, only_closer=True)
 PRESETS = ("default", "accurate")
-# The accurate preset's. A picture's four quarters may find what the whole view missed.
-SLICE_LOOKS = (Look(0.88, 8.0, place=(0.03, 0.03)), Look(2.0, -8.0, 1.5), Look(1.6, 6.0, 1.5))
-PICTURE_LOOKS = (
+# The accurate preset's. Four parts of a picture may find what the whole view missed.
+FEW_LOOKS = (Look(0.88, 8.0, place=(0.03, 0.03)), Look(2.0, -8.0, 1.5), Look(1.6, 6.0, 1.5))
+MANY_LOOKS = (
     *(Look(0.65, weight=0.5, place=(x, y)) for x in (-0.35, 0.35) for y in (-0.35, 0.35)),
     Look(2.0, -8.0),
     Look(1.6, 6.0),
@@ -59,10 +59,14 @@ def look_again(
     weights = weights.expand_as(outline).clone()
     for look in looks:
         found = (outline > 0) & (presence / views > SURELY_ABSENT)[..., None, None]
-        centre, share = around_object(found.any(1), look.margin)
+        centre, share = around_object(found.any(1), 1 if look.place else look.margin)
+        is_wanted = LEAST_GAIN * share < 1 if look.only_closer else share > 0
+        is_part = look.place is not None and LEAST_GAIN * look.margin < 1
+        if is_part:  # which would show too little of a large object to tell it by
+            is_wanted = (share < look.margin) | ~found.flatten(1).any(1)
         if look.place:
             centre, share = centre.new_tensor(look.place).expand_as(centre), torch.full_like(share, look.margin)
-        chosen = (LEAST_GAIN * share < 1 if look.only_closer else share > 0).nonzero()[:, 0]
+        chosen = is_wanted.nonzero()[:, 0]
         if not len(chosen):
             continue
         windows = window(centre, share, look.degrees)[chosen]
@@ -77,7 +81,7 @@ def look_again(
             weight = weight * (overlap((back > 0) & (weight > 0), found[chosen]) > AGREEING)[..., None, None]
         outline[chosen] += weight * back
         weights[chosen] += weight
-        if not (look.mirrored or (look.place and look.margin < 1 / LEAST_GAIN)):  # which may not show the object
+        if not (look.mirrored or is_part):  # which may not show the object
             presence[chosen] += seen.presence
             quality[chosen] += seen.quality
             views[chosen] += 1

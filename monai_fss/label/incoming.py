@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, some_of
 from monai_fss.io.formats import Format, format_by_name
 from monai_fss.io.geometry import Geometry
 from monai_fss.io.images.pictures import rotate_upright
@@ -15,7 +15,6 @@ from monai_fss.io.images.reading import read_geometry
 from monai_fss.io.masks.reading import read_named_mask
 from monai_fss.label.grid import Grid, as_offered
 from monai_fss.prompts.prompts import Prompts, numbers
-from monai_fss.support.notes import some_of
 
 
 def read_label(path: Path, grid: Grid, labels: Mapping[int, str], params: Mapping[str, Any]) -> np.ndarray:

@@ -146,6 +146,7 @@ class FewShotSegNet(nn.Module):
                 moments = []
                 for label in masks.split(1, 1):
                     shown = label.flatten(1).any(1)  # the other views add nothing, and most lack most organs
+                    shown[0] = True  # torch does not reshape a batch of none
                     moments.append([each.double().sum(0) for each in pixel_moments(basis[shown], label[shown])])
                 pixels, outlines = map(torch.stack, zip(*moments, strict=True))
                 sums = replace(sums, pixels=pixels, outlines=outlines)

@@ -18,7 +18,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from monai_fss.cache import cached_bytes, software_digest
-from monai_fss.errors import InputError
+from monai_fss.errors import InputError, some_of
 from monai_fss.inference.drawn.drawing import Drawing
 from monai_fss.io.channels import Channels, check_channels, describe_channels, shared_channels
 from monai_fss.io.images.reading import Scan
@@ -35,7 +35,7 @@ from monai_fss.support.files import Listed, Loader, list_folder, list_pairs
 from monai_fss.support.instances import merge_instances
 from monai_fss.support.labels import Labels, default_name, parse_labels
 from monai_fss.support.masks import box_engine, with_masks
-from monai_fss.support.notes import Example, describe, some_of
+from monai_fss.support.notes import Example, describe
 from monai_fss.support.prototype_file import SavedPrototype
 from monai_fss.support.selection import Record, Selection
 from monai_fss.support.state import SupportState

@@ -53,3 +53,10 @@ def test_a_views_features_depend_on_neither_its_batch_nor_the_mode():
     together = decoder.train().pixel_basis(views)
     assert decoder.pixels.training
     torch.testing.assert_close(decoder.eval().pixel_basis(views[:1]), together[:1])
+
+
+def test_a_label_that_no_view_shows_adds_nothing_to_the_pixels_sums(network):
+    image, masks = torch.rand(1, 3, 64, 64), torch.zeros(1, 2, 64, 64)
+    masks[0, 0, 20:40, 20:40] = 1
+    both, one = (network.summarise(image, each, augment=False) for each in (masks, masks[:, :1]))
+    assert torch.equal(both.pixels[:1], one.pixels) and one.pixels.any() and not both.pixels[1].any()
