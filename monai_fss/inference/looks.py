@@ -30,7 +30,7 @@ class Look(NamedTuple):
 
 CLOSE = Look(CLOSE_MARGIN, weight=6.0, only_closer=True)
 PRESETS = ("default", "accurate")
-# The accurate preset's. Four parts of a picture may find what the whole view missed.
+# The accurate preset's. Four parts of a picture give a small object other surroundings.
 FEW_LOOKS = (Look(0.88, 8.0, place=(0.03, 0.03)), Look(2.0, -8.0, 1.5), Look(1.6, 6.0, 1.5))
 MANY_LOOKS = (
     *(Look(0.65, weight=0.5, place=(x, y)) for x in (-0.35, 0.35) for y in (-0.35, 0.35)),
@@ -51,7 +51,7 @@ def look_again(
 ) -> Prediction:
     """Average the ``first`` prediction for some (C, H, W) images with one for each of ``looks``, at ``side`` pixels.
 
-    Each counts by this ``power`` of its expected DSC.
+    With a ``power``, each outline counts by that power of its expected DSC, and presence and quality stay the first's.
     """
     presence, quality = first.presence.clone(), first.quality.clone()
     weights, views = (quality.sigmoid() ** power)[..., None, None], torch.ones_like(presence[:, :1])
@@ -61,9 +61,8 @@ def look_again(
         found = (outline > 0) & (presence / views > SURELY_ABSENT)[..., None, None]
         centre, share = around_object(found.any(1), 1 if look.place else look.margin)
         is_wanted = LEAST_GAIN * share < 1 if look.only_closer else share > 0
-        is_part = look.place is not None and LEAST_GAIN * look.margin < 1
-        if is_part:  # which would show too little of a large object to tell it by
-            is_wanted = (share < look.margin) | ~found.flatten(1).any(1)
+        if look.place and LEAST_GAIN * look.margin < 1:  # it would show too little of a large object to tell it by
+            is_wanted = share < look.margin
         if look.place:
             centre, share = centre.new_tensor(look.place).expand_as(centre), torch.full_like(share, look.margin)
         chosen = is_wanted.nonzero()[:, 0]
@@ -81,7 +80,7 @@ def look_again(
             weight = weight * (overlap((back > 0) & (weight > 0), found[chosen]) > AGREEING)[..., None, None]
         outline[chosen] += weight * back
         weights[chosen] += weight
-        if not (look.mirrored or is_part):  # which may not show the object
+        if not power:
             presence[chosen] += seen.presence
             quality[chosen] += seen.quality
             views[chosen] += 1
