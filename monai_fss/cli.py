@@ -17,7 +17,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "with accepted masks (default: the built-in dermoscopy prototype)",
     },
     "--labels": {"help": "the mask values to use and their names, as in 255=nucleus,128=cytoplasm"},
-    "--preset": {"default": "default", "help": "default, or accurate, which takes about ten times as long"},
+    "--preset": {"default": "default", "help": "default, or accurate, which takes up to twenty times as long"},
     "--encoder-weights": {"type": Path, "metavar": "FILE", "help": "the encoder's weights, for use with no network"},
     "--device": {"help": "cpu, cuda or cuda:N (default: a GPU if there is one)"},
     "--overwrite": {"action": "store_true", "help": "also replace corrected and foreign files, and keep a backup"},

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from monai_fss.errors import one_of
 from monai_fss.inference import sam_outlines
-from monai_fss.inference.looks import CLOSE, FEW_LOOKS, MANY_LOOKS, PRESETS, look_again
+from monai_fss.inference.looks import CLOSE, PICTURE_LOOKS, PRESETS, SKIN_LOOKS, SLICE_LOOKS, look_again
 from monai_fss.inference.unannotated import predict
 from monai_fss.inference.volumes.organs import settle, to_greys
 from monai_fss.inference.volumes.slices import Responses, predict_slices
@@ -116,8 +116,8 @@ class FewShotInferer(Inferer):
             pixels = [own.read(2 * side)[0] if own else image for image, own in zip(images, originals, strict=True)]
             prediction = look_again(view, pixels, prediction, (CLOSE,) * prototype.scale.looks_closer, side)
             if self.preset == "accurate":  # the built-in prototype has seen lesions only whole
-                looks, power = (FEW_LOOKS, 0) if _is_built_in(prototype) else (MANY_LOOKS, QUALITY_POWER)
-                prediction = look_again(view, pixels, prediction, looks, side, power)
+                looks = SKIN_LOOKS if _is_built_in(prototype) else PICTURE_LOOKS
+                prediction = look_again(view, pixels, prediction, looks, side, QUALITY_POWER)
             if self.uses_sam(prototype):
                 outlines = map(sam_outlines.with_sam, pixels, prediction.outline, strict=True)
                 prediction = prediction._replace(outline=torch.stack(list(outlines)))
@@ -127,7 +127,7 @@ class FewShotInferer(Inferer):
 
     def _volume(self, volume: Tensor, original: Original | None, network: FewShotSegNet) -> Prediction:
         slices, prototype = volume.permute(3, 0, 1, 2), network.prototype  # (D, C, H, W)
-        looks = (CLOSE,) * prototype.scale.looks_closer + FEW_LOOKS * (self.preset == "accurate")
+        looks = (CLOSE,) * prototype.scale.looks_closer + SLICE_LOOKS * (self.preset == "accurate")
         pixels = (
             original.read(None if prototype.tile else 2 * INPUT_SIZE)
             if original and (looks or prototype.tile)

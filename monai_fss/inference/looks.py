@@ -31,8 +31,9 @@ class Look(NamedTuple):
 CLOSE = Look(CLOSE_MARGIN, weight=6.0, only_closer=True)
 PRESETS = ("default", "accurate")
 # The accurate preset's. Four parts of a picture give a small object other surroundings.
-FEW_LOOKS = (Look(0.88, 8.0, place=(0.03, 0.03)), Look(2.0, -8.0, 1.5), Look(1.6, 6.0, 1.5))
-MANY_LOOKS = (
+SLICE_LOOKS = (Look(0.88, 8.0, place=(0.03, 0.03)), Look(2.0, -8.0, 1.5), Look(1.6, 6.0, 1.5))
+SKIN_LOOKS = tuple(Look(1.0, 90.0 * turn, mirrored=turn % 2 == 1, place=(0.0, 0.0)) for turn in (1, 2, 3))
+PICTURE_LOOKS = (
     *(Look(0.65, weight=0.5, place=(x, y)) for x in (-0.35, 0.35) for y in (-0.35, 0.35)),
     Look(2.0, -8.0),
     Look(1.6, 6.0),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from monai_fss.inference.looks import CLOSE, FEW_LOOKS, MANY_LOOKS, Look, look_again
+from monai_fss.inference.looks import CLOSE, PICTURE_LOOKS, SKIN_LOOKS, SLICE_LOOKS, Look, look_again
 from monai_fss.networks.head import Prediction
 from monai_fss.networks.views import to_input_size
 from tests.masks import dice
@@ -28,7 +28,9 @@ def looked_at(masks, looks, presence=5.0):
     return look_again(lambda batch: views.extend(batch) or what_is_bright(batch), images, first, looks, 448), views
 
 
-@pytest.mark.parametrize("looks", [(CLOSE,), FEW_LOOKS, MANY_LOOKS], ids=["close", "few", "many"])
+@pytest.mark.parametrize(
+    "looks", [(CLOSE,), SLICE_LOOKS, PICTURE_LOOKS, SKIN_LOOKS], ids=["close", "slice", "picture", "skin"]
+)
 @pytest.mark.parametrize(("shape", "place"), [((900, 1300), (0.3, 0.7)), ((1100, 500), (0.93, 0.06))])
 def test_each_view_is_put_back_where_it_was_taken(looks, shape, place):
     prediction, views = looked_at([ellipse(shape, *place, 0.06)], looks)

@@ -100,7 +100,7 @@ def test_a_click_is_on_the_voxel_that_slicer_shows_in_every_orientation(axes, tm
         slices, grid = geometry.upright(numbers), Grid.of_view(geometry)
         write_nrrd(grid.voxels(slices), grid, tmp_path / "view.nrrd", compress=False)
         (click,) = read_prompts({"foreground": [[1, 3, 0]]}, grid).foreground
-        assert slices[tuple((click * slices.shape).astype(int))] == Slicer(tmp_path / "view.nrrd", []).values[1, 3, 0]
+        assert slices[click] == Slicer(tmp_path / "view.nrrd", []).values[1, 3, 0]
         assert np.array_equal(grid.slices(grid.voxels(slices)), slices)
 
 
