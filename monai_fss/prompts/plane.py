@@ -18,6 +18,7 @@ from monai_fss.prompts.views import Point, Views, Window, grid_of, resized, shap
 PROPOSAL, MOST_PROPOSAL = 0.5, 6.0  # the weight of the proposal's logits beside SAM's, and their limit
 ELLIPSE = 15.0  # logits for the middle of a box over its rim, times what SAM expects its IoU to fall short of 1
 MOST_IN_BOX = 6.0  # the limit of SAM's logits beside that
+UNSURE = 0.6  # an expected IoU under which SAM is also given the middle of the box
 APART = 0.7  # of an object's radius: a foreground click further from it than that is on another object
 CORE = 0.75  # of its greatest depth: a background click deeper in a proposed object than that rejects all of it,
 ALIKE = 1.5  # unless its colour lies more spreads than this from the object's, as a hole's does
@@ -80,8 +81,12 @@ class Plane:
     def fill_box(self, box: Window, is_tight: bool = True) -> None:
         """Make the mask the object in a box. Where SAM is unsure, one that ``is_tight`` leans to its ellipse."""
         window = self.views.around(box)
-        corners = (box[0].start, box[1].start, TOP_LEFT), (box[0].stop, box[1].stop, BOTTOM_RIGHT)
-        logits = self._ask(window, corners, self._ask(window, corners))
+        corners: tuple[Point, ...] = (box[0].start, box[1].start, TOP_LEFT), (box[0].stop, box[1].stop, BOTTOM_RIGHT)
+        logits = self._ask(window, corners)
+        if self.quality < UNSURE:  # in a loose box it may have outlined the margin
+            corners += (((box[0].start + box[0].stop) / 2, (box[1].start + box[1].stop) / 2, FOREGROUND),)
+            logits = self._ask(window, corners)
+        logits = self._ask(window, corners, logits)
         rows, columns = (
             (own.start + (np.arange(cells) + 0.5) * length / cells - span.start) * 2 / (span.stop - span.start) - 1
             for own, span, cells, length in zip(window, box, logits.shape, shape_of(window), strict=True)
