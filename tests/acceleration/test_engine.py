@@ -24,7 +24,10 @@ from monai_fss.networks.head import head
 from monai_fss.networks.prototype import Prototype
 from tests.decoders import last_layer, seeded
 
-pytestmark = pytest.mark.skipif(not engine_serves(torch.zeros(1)), reason="the fast path needs AVX2")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not engine_serves(torch.zeros(1)), reason="the fast path needs AVX2"),
+]
 
 
 @pytest.fixture(scope="module")

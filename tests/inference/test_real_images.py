@@ -4,10 +4,13 @@ import copy
 
 import nibabel
 import numpy as np
+import pytest
 from PIL import Image
 
 from monai_fss import Segmenter
 from tests.masks import dice, picture
+
+pytestmark = pytest.mark.slow
 
 
 def pairs(folder, count):

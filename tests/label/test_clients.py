@@ -25,6 +25,8 @@ from tests.label import scenes
 from tests.label.scenes import HEIGHT, WIDTH, ball, itk_array, itk_label, save, scene
 from tests.masks import dice, picture
 
+pytestmark = pytest.mark.slow
+
 SLICER = {"result_extension": ".nrrd", "result_dtype": "uint8"}
 SEGMENTS = {"label_info": [{"name": "disc", "idx": 1}, {"name": "square", "idx": 2}]}
 ODD_NAMES = ["a.JPG", "a.bmp", "deep/a.jpeg", "é 1.2.tiff"]

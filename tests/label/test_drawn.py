@@ -12,6 +12,8 @@ from tests.label.remote_slicer import REQUEST, Slicer, needs_slicer
 from tests.label.scenes import ball, itk_array, itk_label, write_volume
 from tests.masks import dice
 
+pytestmark = pytest.mark.slow
+
 SEGMENTS = ["other", "ball", "background_scribbles", "foreground_scribbles"]
 INFO = [{"name": name, "id": place} for place, name in enumerate(SEGMENTS, 1)]
 SCRIBBLES = {**REQUEST, "roi": [], "label_info": INFO, "selected_label_name": "ball"}

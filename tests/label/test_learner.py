@@ -29,6 +29,8 @@ from tests.label import scenes
 from tests.label.scenes import ball, itk_label, save, scene, store_label
 from tests.masks import dice
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def studies(tmp_path):

@@ -19,6 +19,8 @@ from monai_fss import Segmenter
 from tests.label.scenes import HEIGHT, WIDTH, save, scene, write_scenes
 from tests.masks import dice, picture
 
+pytestmark = pytest.mark.slow
+
 ORIGIN = "http://localhost:3000"
 
 

@@ -26,6 +26,8 @@ from monai_fss.label.install import installed_as_floors
 from tests.label.scenes import itk_array, save, scene, write_scenes
 from tests.masks import dice
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def realm():

@@ -21,7 +21,7 @@ from tests.label.remote_slicer import REQUEST, Slicer, needs_slicer
 from tests.label.scenes import ball, itk_array, scene
 from tests.masks import dice, picture
 
-pytestmark = needs_slicer
+pytestmark = [pytest.mark.slow, needs_slicer]
 
 LABELS = ["disc", "square"]
 VALUES, TRUTH = (array.T for array in ball())

@@ -19,6 +19,8 @@ from monai_fss.networks import MSAG
 from tests.masks import dice
 from tests.pretend_gpu import pretend_gpu
 
+pytestmark = pytest.mark.slow
+
 FOLDERS = (Path(__file__).parents[2] / "configs", bundle_root() / "configs")
 TRAIN = ("train", "train_fss1000", "paper")
 SMALL = {"backbone": "resnet18.a1_in1k", "widths": [8, 8, 8, 8], "image_size": 64}

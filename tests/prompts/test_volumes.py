@@ -8,6 +8,8 @@ from monai_fss import Segmenter
 from monai_fss.prompts.volume import carry
 from tests.masks import dice
 
+pytestmark = pytest.mark.slow
+
 X, Y, Z = np.indices((96, 72, 20))
 ONE = np.hypot(np.hypot(X - 28, Y - 30), 3 * (Z - 8)) < 17
 OTHER = np.hypot(np.hypot(X - 72, Y - 44), 3 * (Z - 12)) < 13

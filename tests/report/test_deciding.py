@@ -6,6 +6,8 @@ from selenium.webdriver import Keys
 from monai_fss.io.decisions import Decision, Decisions
 from tests.report.pages import ODD_NAMES, row, segment_report
 
+pytestmark = pytest.mark.slow
+
 NOTE = '=cmd|"a", <b>rare</b> é'
 
 

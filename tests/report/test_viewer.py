@@ -23,6 +23,8 @@ from tests.io.builders import exif
 from tests.report.pages import PIXELS, row, segment_report
 from tests.scoring.boxes import box
 
+pytestmark = pytest.mark.slow
+
 SCENE = "#viewer .scene"
 
 

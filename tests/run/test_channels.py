@@ -13,6 +13,8 @@ from monai_fss.support.prototype_file import SavedPrototype
 from tests.channels import phantom, save, save_apart
 from tests.masks import dice
 
+pytestmark = pytest.mark.slow
+
 
 def tensor(voxels):
     return np.moveaxis(voxels, -1, 0)

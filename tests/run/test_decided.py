@@ -17,6 +17,8 @@ from tests.io.builders import ct_volume, save_series
 from tests.masks import picture
 from tests.run.conftest import correct
 
+pytestmark = pytest.mark.slow
+
 
 def page_data(segment):
     return json.loads(re.search(r'id="data"[^>]*>(.*?)</script>', (segment.output / "report.html").read_text())[1])

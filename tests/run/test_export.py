@@ -18,7 +18,8 @@ FILES = {
     "ckpt_file": str(bundle_root() / "models/model.pt"),
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore")  # the exporters warn of every shape that they fix
+# The exporters warn of every shape that they fix.
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
 def torchscript(path, **keys):

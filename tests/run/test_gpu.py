@@ -14,6 +14,8 @@ from monai_fss.transforms import SpectralMask
 from tests.masks import dice, picture
 from tests.pretend_gpu import pretend_gpu
 
+pytestmark = pytest.mark.slow
+
 
 def on_both(work, half=False):
     with pretend_gpu(half):

@@ -18,6 +18,8 @@ from tests.io.builders import ct_volume, save_series
 from tests.masks import picture
 from tests.run.conftest import correct
 
+pytestmark = pytest.mark.slow
+
 
 def is_the_correction(segment, image="0.jpg", area=300):
     """Whether the table gives the corrected box for this image, in the file that pairing finds for it."""

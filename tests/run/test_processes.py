@@ -6,8 +6,12 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from monai_fss.inference import bundle_root
 from tests.masks import picture
+
+pytestmark = pytest.mark.slow
 
 BUNDLE_RUN = ["-m", "monai.bundle", "run", "--config_file", bundle_root() / "configs/inference.json"]
 

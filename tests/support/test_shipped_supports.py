@@ -18,6 +18,8 @@ from monai_fss.transforms.loading import load_scan, to_tensor
 from monai_fss.transforms.restore import restore_mask
 from tests.masks import dice, picture
 
+pytestmark = pytest.mark.slow
+
 
 def case(folder, index):
     image = sorted((folder / "images").iterdir())[index]

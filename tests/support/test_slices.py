@@ -6,6 +6,8 @@ from monai_fss.inference.inferer import FewShotInferer
 from monai_fss.support.support_set import load_support
 from tests.masks import dice
 
+pytestmark = pytest.mark.slow
+
 DEPTH = 41
 
 

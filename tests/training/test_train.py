@@ -18,6 +18,8 @@ from tests.earlier import FIRST_DECODER
 from tests.masks import dice, picture
 from tests.pretend_gpu import pretend_gpu
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def workflow(samples, tmp_path, monkeypatch):

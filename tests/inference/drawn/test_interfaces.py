@@ -13,6 +13,8 @@ from monai_fss.inference.drawn.drawing import EMPTY
 from tests.inference.drawn.phantoms import ball, only, pixels_of
 from tests.masks import dice
 
+pytestmark = pytest.mark.slow
+
 SHAPE, SPACING = (9, 40, 56), (5, 1, 1)
 FIRST, SECOND = ball((4, 17, 15), 12, SHAPE, SPACING), ball((4, 22, 41), 11, SHAPE, SPACING)
 LABELS = (FIRST + 2 * SECOND).astype(np.uint8)

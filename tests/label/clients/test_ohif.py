@@ -16,6 +16,7 @@ PROGRAM, DRIVER = shutil.which("chromium") or shutil.which("google-chrome"), shu
 STUDIES = {"lps": "2.25.11", "feet first": "2.25.12"}
 
 pytestmark = [
+    pytest.mark.slow,
     needs_orthanc,
     pytest.mark.skipif(not (PROGRAM and DRIVER), reason="chromium and chromedriver are not installed"),
 ]

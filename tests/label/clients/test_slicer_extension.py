@@ -11,7 +11,7 @@ from tests.label.clients import phantom
 from tests.label.clients.phantom import CENTRES, LABELS, RADII, inside, nearest, overlap
 from tests.label.remote_slicer import Panel, needs_slicer
 
-pytestmark = needs_slicer
+pytestmark = [pytest.mark.slow, needs_slicer]
 
 PATHS = [f"{sysconfig.get_path('data')}/monailabel/plugins/slicer/MONAILabel", sysconfig.get_path("purelib")]
 VOLUMES = ["lps.nii.gz", "las.nii.gz"]

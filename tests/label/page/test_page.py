@@ -19,6 +19,8 @@ from tests.label.scenes import ball, save, scene, write_scenes, write_series
 from tests.label.test_setups import realm
 from tests.masks import dice
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["realm"]
 
 ODD_IMAGE, ODD_LABEL = "<img src=x onerror=document.title=1>&#+%41.png", "<b>square"
