@@ -111,14 +111,15 @@ class Plane:
     def _correct(self, mark: Mark) -> Mark:
         pixel = slice(mark.row, mark.row + 1), slice(mark.column, mark.column + 1)
         window = self.views.around(pixel, self._tile) if self._tile else self.views.whole
-        outline = self.outline if self.outline and _holds(self.outline.window, pixel) else None
+        outline = self.outline if self.outline and _covers(self.outline.window, mark) else None
         window = outline.window if outline else window
-        shown = self._object_at(window, mark)
+        shown: np.ndarray | None
         if outline and self._proposal is None:  # all that is there came from prompts, and may be parts of one object
-            shown = nearest(self.mask[window], grid_of(window))
-            shown[_cell(window, mark)] = not mark.side
-        elif not (outline and shown is not None and (outline.logits[shown] > 0).any()):
-            self.outline = None
+            shown = self._cells(window, mark)
+        else:
+            shown = self._object_at(window, mark)
+            if not (outline and shown is not None and (outline.logits[shown] > 0).any()):
+                self.outline = None
         if shown is None or not shown.any():
             window, field, depth = *self._begin(window, mark), 2.0
         else:
@@ -130,11 +131,15 @@ class Plane:
         self._take(window, field, mark, depth)
         return mark._replace(reach=depth / 3 * max(shape_of(window)) / max(field.shape))
 
-    def _object_at(self, window: Window, mark: Mark) -> np.ndarray | None:
-        """The connected component that a click is about, on the window's grid; None if it is on a new object."""
+    def _cells(self, window: Window, mark: Mark) -> np.ndarray:
+        """The mask on a window's grid, with the click's cell on the wrong side, as its pixel is."""
         mask = nearest(self.mask[window], grid_of(window))
         mask[_cell(window, mark)] = not mark.side
-        if not mask.any():
+        return mask
+
+    def _object_at(self, window: Window, mark: Mark) -> np.ndarray | None:
+        """The connected component that a click is about, on the window's grid; None if it is on a new object."""
+        if not (mask := self._cells(window, mark)).any():
             return None
         components, distances = ndimage.label(mask, np.ones((3, 3)))[0], _distances(window, mark)
         closest = np.where(mask, distances, np.inf).argmin()
@@ -265,10 +270,6 @@ def _point(mark: Mark) -> Point:
 
 def _covers(window: Window, mark: Mark) -> bool:
     return all(span.start <= at < span.stop for span, at in zip(window, mark[:2], strict=True))
-
-
-def _holds(window: Window, box: Window) -> bool:
-    return _union(window, box) == window
 
 
 def _union(one: Window, other: Window) -> Window:
